@@ -4,7 +4,8 @@ import numpy as np
 
 from gstore.analysis.patterns.matcher import IDENTITY, may_commute
 from gstore.analysis.patterns.tree import Anything, Op, Pattern, children
-from gstore.core.arrays import Mask
+from gstore.analysis.search import AttrTest
+from gstore.core.arrays import DictionaryColumn, Mask
 from gstore.core.columns import Columns
 from gstore.tf.state import State
 
@@ -12,11 +13,25 @@ _IDENTITIES_FOLLOWED = 3  # in a row. Behind more, anything may match
 
 
 def may_match(state: State, columns: Columns, pattern: Pattern) -> Mask:
-    """Mark the nodes whose ops, and whose inputs' ops, fit a pattern. Every root of a match is among them."""
+    """Mark the nodes whose ops, attributes and inputs' ops fit a pattern. Every root of a match is among them.
+
+    The inputs' attributes are left to the matcher, which tests them only near the roots.
+    """
+    fits = _ops_fit(state, columns, pattern)
+    for key, value in pattern.attrs.items() if isinstance(pattern, Op) else ():
+        test = AttrTest(state, key, value)
+        kinds = DictionaryColumn.zipped(columns.ops.codes[fits], columns.attrs.codes[fits])
+        passes = [test.passes(columns.ops.values[op], columns.attrs.values[attrs]) for op, attrs in kinds.values]
+        fits[fits] = np.array(passes, bool)[kinds.codes]
+    return fits
+
+
+def _ops_fit(state: State, columns: Columns, pattern: Pattern) -> Mask:
+    """Mark the nodes whose ops, and whose inputs' ops, fit a pattern."""
     if isinstance(pattern, Anything):
         return np.ones(len(columns), bool)
     if not isinstance(pattern, Op):
-        in_any: Mask = np.any([may_match(state, columns, child) for child in children(pattern)], axis=0)
+        in_any: Mask = np.any([_ops_fit(state, columns, child) for child in children(pattern)], axis=0)
         return in_any
     fits = columns.is_op(pattern.ops) if pattern.ops else np.ones(len(columns), bool)
     edges = columns.edges
@@ -25,7 +40,7 @@ def may_match(state: State, columns: Columns, pattern: Pattern) -> Mask:
             continue
         commutes = columns.ops.where(lambda op: may_commute(state, op))
         is_in_place = ~edges.is_control & ((edges.pos == index) | commutes[edges.dst])
-        gives = _or_behind_identities(columns, may_match(state, columns, source))
+        gives = _or_behind_identities(columns, _ops_fit(state, columns, source))
         fits &= columns.with_input(is_in_place & gives[edges.src])
     return fits
 

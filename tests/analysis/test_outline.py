@@ -209,3 +209,20 @@ def test_a_match_may_stop_early_and_sees_through_any_number_of_identities(quick)
     assert [match.root.name for match in every] == [f"y{i}" for i in range(7)]
     for limit in (0, 2, 10**30):
         assert view.match("AddV2(Tanh(_), _)", limit=limit) == every[:limit]
+
+
+@pytest.mark.parametrize(("count", "arrows"), [(7, 13), (8, 7)])
+def test_a_neighbour_that_reads_most_of_a_scope_says_so_in_place_of_its_arrows(quick, count, arrows):
+    names = [f"body/n{i}" for i in range(count)]
+    chain = (f"{name} Neg {source}" for source, name in pairwise(names))
+    dot = quick(f"{names[0]} Placeholder", *chain, f"gradients AddN {' '.join(names)}").view().outline("body").dot
+    assert dot.count(" -> ") == arrows and ("reads n0 and 7 more" in dot) == (count == 8)
+
+
+def test_a_tangle_says_what_feeds_or_reads_nearly_every_layer(quick):
+    layers = (f"n{i} Mul n{i - 1} phase" for i in range(1, 50))
+    total = f"total AddN {' '.join(f'n{i}' for i in range(50))}"
+    drawing = quick("phase Placeholder", "n0 Neg phase", *layers, total).view().flatten().outline()
+    assert ["phase", "Placeholder", "feeds n1 and 48 more"] in lines_of(drawing)
+    assert ["total", "AddN", "reads n0 and 49 more"] in lines_of(drawing)
+    assert drawing.dot.count(" -> ") == 51  # the chain from phase, and the output

@@ -1,6 +1,6 @@
 """The arrows of an outline: one for all the edges between two boxes, and few enough to read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +17,8 @@ _EDGES_WORTH_SHAPES = 8  # an arrow for more edges shows their count instead
 _CROWDED_BOXES = 12
 _CROWDED_ARROWS_PER_BOX = 1.5
 _ARROWS_OF_A_HUB = 5
+_ARROWS_OF_A_BIG_HUB = 8
+_ARROWS_OF_A_BROADCAST = 40
 
 
 def bundles(state: State, body: BodyReader, sources: Ints, targets: Ints, keys: Sequence[object]) -> list[Arrow]:
@@ -59,11 +61,14 @@ def _shapes_by_pair(state: State, body: BodyReader, edges: Index, pairs: Index) 
 def readable_drawing(boxes: dict[object, Box], arrows: list[Arrow]) -> Drawing:
     """Return a drawing with few enough arrows to read.
 
-    In a crowded drawing, a note replaces the arrows into each hub. If there are still too many, control arrows are the
-    first to be left out.
+    A note replaces the arrows into each hub of a crowded drawing, and into a big hub outside any drawing. If there are
+    still too many, control arrows are the first to be left out.
     """
     is_crowded = len(boxes) >= _CROWDED_BOXES and len(arrows) >= _CROWDED_ARROWS_PER_BOX * len(boxes)
-    hubs = _arrows_into_hubs(boxes, arrows) if is_crowded else {}
+    hubs = _arrows_into_hubs(boxes, arrows)
+    if not is_crowded:
+        is_outside = {hub: boxes[hub].style == "outside" for hub in hubs}
+        hubs = {hub: into for hub, into in hubs.items() if is_outside[hub] and len(into) >= _ARROWS_OF_A_BIG_HUB}
     boxes = dict(boxes)
     for hub, incoming in hubs.items():
         regular = [arrow for arrow in incoming if not arrow.is_control]
@@ -74,10 +79,31 @@ def readable_drawing(boxes: dict[object, Box], arrows: list[Arrow]) -> Drawing:
         note = f"{verb} {first:.20} and {len(replaced) - 1:,} more"
         boxes[hub] = boxes[hub]._replace(notes=(*boxes[hub].notes, note))
         arrows = [arrow for arrow in arrows if arrow.target != hub or (keeps_regular and not arrow.is_control)]
+    if is_crowded:
+        arrows = _without_broadcasts(boxes, arrows)
     if len(arrows) > _MOST_ARROWS:
         boxes["left out"] = Box(f"{len(arrows) - _MOST_ARROWS:,} arrows are left out", "", "outside")
     arrows.sort(key=lambda arrow: arrow.is_control)
     return drawing(boxes, arrows[:_MOST_ARROWS])
+
+
+def _without_broadcasts(boxes: dict[object, Box], arrows: list[Arrow]) -> list[Arrow]:
+    """Replace with a note in `boxes` the arrows from a box that very many others read, such as a learning phase.
+
+    Such arrows run the length of the picture, and take most of the time of its layout. The only arrow into a box stays.
+    """
+    arrows_into = Counter(arrow.target for arrow in arrows)
+    by_source = defaultdict(list)
+    for arrow in arrows:
+        if arrows_into[arrow.target] > 1:
+            by_source[arrow.source].append(arrow)
+    replaced: set[Arrow] = set()
+    for source, outgoing in by_source.items():
+        if len(outgoing) >= _ARROWS_OF_A_BROADCAST:
+            note = f"feeds {boxes[outgoing[0].target].title:.20} and {len(outgoing) - 1:,} more"
+            boxes[source] = boxes[source]._replace(notes=(*boxes[source].notes, note))
+            replaced.update(outgoing)
+    return [arrow for arrow in arrows if arrow not in replaced]
 
 
 def _arrows_into_hubs(boxes: dict[object, Box], arrows: list[Arrow]) -> dict[object, list[Arrow]]:
@@ -87,7 +113,8 @@ def _arrows_into_hubs(boxes: dict[object, Box], arrows: list[Arrow]) -> dict[obj
         by_target[arrow.target].append(arrow)
     hubs = {}
     for key, incoming in by_target.items():
-        is_group = boxes[key].is_folder or boxes[key].style in ("scope", "outside")
+        box = boxes[key]
+        is_group = box.style in ("scope", "outside") or bool(box.place and box.place.layer is not None)
         if is_group and len(incoming) >= _ARROWS_OF_A_HUB:
             hubs[key] = incoming
     return hubs

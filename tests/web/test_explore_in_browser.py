@@ -394,3 +394,4 @@ def test_the_history_and_the_graphs_are_readable_on_a_phone(page, url):
         page.goto(url + view)
         assert page.locator(".scroll").evaluate("table => table.scrollWidth <= table.clientWidth")
         assert page.locator("td", has_text=message).bounding_box()["width"] > 300
+    expect(page.get_by_role("link", name="History")).to_be_in_viewport(ratio=1)

@@ -130,3 +130,20 @@ def test_tensorflow_loads_a_download_from_each_engine(tf, store, tmp_path):
     [model] = tmp_path.glob("unpacked/**/saved_model.pb")
     feeds = {"image": np.ones((1, 16, 16, 3), np.float32)}
     assert_same(run_folder(model.parent, feeds), run_folder(ROOT / "examples/monday", feeds))
+
+
+def test_a_meta_graph_is_downloaded_with_its_checkpoint(memory, tmp_path):
+    model = first_generation(tmp_path / "model", w=np.arange(3, dtype=np.float32))
+    memory.load("saved", model).view().export(tmp_path / "net.meta", format="metagraph")
+    memory.load("net", tmp_path / "net.meta", checkpoint=model / "variables/variables")
+    with create_app(memory, lambda host: True).test_client().get("/download?g=net") as response:
+        assert memory.load("again", response.data).view().variables["w"].numpy().tolist() == [0, 1, 2]
+
+
+def test_many_weights_are_read_only_when_asked_for(memory, tmp_path, monkeypatch):
+    monkeypatch.setattr("gstore.web.pages.variables._BYTES_QUICK_TO_READ", 4)
+    memory.load("g", first_generation(tmp_path / "model", w=np.array([1, np.nan], np.float32)))
+    visit = visitor(memory)
+    assert "1 NaN" not in visit("/variables?g=g").text
+    assert "1 NaN" in visit("/variables?g=g", "Read them all, for their ranges and NaNs").text
+    assert "1 NaN" in visit("/variables?g=g").text

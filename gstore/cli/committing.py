@@ -146,7 +146,8 @@ def _print_report(report: gstore.Report) -> None:
     if report.frozen:
         output.note(f"Turned {output.counted(len(report.frozen), 'variable')} into constants")
     if report.removed_signatures:
-        output.note(f"Dropped the signatures {first_names(report.removed_signatures)}")
+        noun = "signature" if len(report.removed_signatures) == 1 else "signatures"
+        output.note(f"Dropped the {noun} {first_names(report.removed_signatures)}")
     if report.outputs:
         output.note(f"Feed {listed(report.inputs.values()) or 'nothing'}, and fetch {listed(report.outputs.values())}")
     if report.init_op:
@@ -161,7 +162,9 @@ def _print_report(report: gstore.Report) -> None:
     for name, reason in report.kept.items():
         kept_by_reason.setdefault(reason, []).append(name)
     for reason in sorted(kept_by_reason, key=lambda reason: len(kept_by_reason[reason]), reverse=True):
-        output.note(f"Kept {first_names(kept_by_reason[reason])}: {reason}")
+        names = kept_by_reason[reason]
+        joint = ":" if len(names) == 1 else ", each because"  # a reason speaks of one node
+        output.note(f"Kept {first_names(names)}{joint} {reason}")
 
 
 def first_names(names: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from typing import Any
 
 import click
@@ -215,7 +216,12 @@ def tag(app: App, graph: str, name: str | None, force: bool, delete: bool, as_js
         stored.tag(name, revision, force=force)
         output.record_change(f"set the tag {name}")
     rows = [(each, number) for each, number in stored.tags.items() if name is None or each == name]
-    output.table(("tag", "revision"), rows, as_json)
+    if name is None or as_json or not sys.stdout.isatty():
+        output.table(("tag", "revision"), rows, as_json)
+    elif delete:
+        output.lines([f"Deleted the tag {name} of {stored.name}"])
+    else:
+        output.lines(f"Tagged {stored.name}@{number} as {name}" for _, number in rows)
 
 
 @click.command()

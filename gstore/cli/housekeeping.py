@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -14,7 +15,7 @@ from gstore.core.reporting import size_text
 from gstore.formats.paths import refuse_password
 from gstore.sql.engines import location
 
-_VACUUM = "PostgreSQL reuses that room after a VACUUM. Only VACUUM FULL, which locks the tables, shrinks its files."
+_VACUUM = "PostgreSQL reuses freed room after a VACUUM. Only VACUUM FULL, which locks the tables, shrinks its files."
 
 
 @click.command()
@@ -92,30 +93,38 @@ def expire(app: App, graph: str, dry_run: bool, yes: bool, as_json: bool, **opti
         what = f"{_revisions_text(graph, expiry.revisions)}, which frees {size_text(expiry.bytes)}"
         output.lines([f"{'Would expire' if dry_run else 'Expired'} {what}"])
     else:
-        output.lines([f"No revision of {graph} is to expire"])
+        output.lines([f"There is nothing to expire in {graph}"])
+    if expiry.bytes and (weights := app.store(write=not dry_run).weights):
+        output.note(f"The objects stay in {weights} until gc deletes them, after its grace period.")
     _note_kept(expiry.kept)
 
 
 def _revisions_text(graph: str, revisions: tuple[int, ...]) -> str:
-    """Return some revisions of a graph in words, with each run of numbers as a range.
+    """Return some revisions of a graph in words.
 
     >>> _revisions_text("net", (1, 2, 3, 5))
     '4 revisions of net (1-3, 5)'
     """
+    return f"{output.counted(len(revisions), 'revision')} of {graph} ({_ranges_text(revisions)})"
+
+
+def _ranges_text(revisions: Sequence[int]) -> str:
+    """Return ascending numbers as text, with each run of them as a range."""
     given = set(revisions)
     firsts = (number for number in revisions if number - 1 not in given)
     lasts = (number for number in revisions if number + 1 not in given)
     runs = [str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True)]
-    return f"{output.counted(len(revisions), 'revision')} of {graph} ({', '.join(output.shortened(runs, 10))})"
+    return ", ".join(output.shortened(runs, 10))
 
 
 def _note_kept(kept: dict[int, str]) -> None:
     """Print why some old revisions have not expired."""
-    by_reason: dict[str, list[str]] = {}
+    by_reason: dict[str, list[int]] = {}
     for number, reason in kept.items():
-        by_reason.setdefault(reason, []).append(str(number))
+        by_reason.setdefault(reason, []).append(number)
     for reason, numbers in by_reason.items():
-        output.note(f"Kept revision {', '.join(output.shortened(numbers, 10))}: {reason}")
+        noun = "revision" if len(numbers) == 1 else "revisions"
+        output.note(f"Kept {noun} {_ranges_text(numbers)}: {reason}")
 
 
 @click.command()
@@ -136,8 +145,11 @@ def gc(app: App, grace: str, only_copy: bool, as_json: bool) -> None:
     if as_json:
         output.as_json({"bytes": freed})
         return
-    output.lines([f"Freed {size_text(freed)}" if freed else "There was nothing to free"])
+    if freed:
+        output.lines([f"Freed {size_text(freed)}"])
+    else:
+        output.lines(["Nothing can be freed yet" if store.weights else "There was nothing to free"])
     if store.weights:
-        output.note(f"Unused objects stay in {store.weights} until {grace} after a gc first found them.")
-    if isinstance(location.parse(app.target), location.OnServer):
+        output.note(f"An object in {store.weights} is deleted once gc has known for {grace} that it is unused.")
+    if freed and isinstance(location.parse(app.target), location.OnServer):
         output.note(_VACUUM)

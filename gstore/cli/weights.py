@@ -143,7 +143,9 @@ def _read_indices(text: str) -> Any:
 @click.command()
 @graph_argument
 @click.argument("dtype", type=click.Choice(["float16", "int8"]))
-@click.option("--min-size", type=click.IntRange(0), default=1024, show_default=True, help="Leave smaller weights.")
+@click.option(
+    "--min-size", type=click.IntRange(0), default=1024, show_default=True, help="Leave weights with fewer values."
+)
 @edit_options
 def quantize(app: App, graph: str, dtype: str, min_size: int, **options: Any) -> None:
     """Store a frozen model's weights as float16 or int8. It computes in its old type.

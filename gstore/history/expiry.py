@@ -127,7 +127,7 @@ def _reasons_to_keep(head: RevisionReader, session: Session) -> Iterator[tuple[i
         if other.graph.id != head.graph.id:
             for base in lineage.latest_common(head, own_history, history):
                 if base.content and _is_revision_of(base.content, head):
-                    yield base.content.revision, f"a merge with {other.graph.name!r} would start from it"
+                    yield base.content.revision, f"needed to merge with {other.graph.name!r}"
     for tag, revision in catalog.read_tags(session, head.graph).items():
         yield revision, f"it has the tag {tag!r}"
     yield head.revision, "it is the head"
@@ -150,7 +150,7 @@ def _needed_by_rebase(
 
     The graph may be rebased onto any that it builds on.
     """
-    reason = f"a rebase of {rebased.graph.name!r} would make an edit again that needs it"
+    reason = f"needed to rebase {rebased.graph.name!r}"
     for ancestor in history[1:]:
         if ancestor.reader is None:
             continue

@@ -36,11 +36,11 @@ class OutputDiff:
     def __str__(self) -> str:
         texts = ["agrees" if self.agrees else "differs"]
         if self.max_abs is not None:
-            texts.append(f"by at most {self.max_abs:.3g}")
+            texts.append(f"largest difference {self.max_abs:.3g}")
         if self.max_rel is not None:
-            texts.append(f"relatively {self.max_rel:.3g}")
+            texts.append(f"largest relative difference {self.max_rel:.3g}")
         if self.same_top_class is not None:
-            texts.append(f"same top class in {self.same_top_class:.1%}")
+            texts.append(f"same top class in {self.same_top_class:.1%} of rows")
         texts += [self.note] if self.note else []
         texts += [] if self.is_deterministic else ["not deterministic"]
         return ", ".join(texts)

@@ -140,6 +140,15 @@ def test_a_warnings_advice_is_in_the_command_lines_words(run):
     assert run("diff g out.pb --exit-code") == ""
 
 
+def test_notes_agree_in_number_with_the_names_that_they_list(run, invoke):
+    run(f"load {ROOT / 'examples/monday'} --as g")
+    assert "Dropped the signature 'serve'" in invoke("freeze g").stderr
+    with gstore.open("gstore.db") as store, store["g"].mutate() as m:
+        m.set_attr("head/kernel", "value", m.view["head/kernel"].attrs["value"].numpy() * 1e9)
+        m.set_attr("embed/kernel", "value", m.view["embed/kernel"].attrs["value"].numpy() * 1e9)
+    assert ", each because it would overflow float16" in invoke("quantize g float16 --min-size 1").stderr
+
+
 def test_the_advice_of_an_error_can_be_followed(run):
     Path("nameless.pb").write_bytes(gstore.proto.GraphDef(node=[{"name": "a"}]).SerializeToString())
     assert "`gstore load --format`" in run("load nameless.pb", 1)
@@ -181,6 +190,12 @@ def test_a_terminal_gets_tables_and_colour_but_no_users_escape_codes(run, net):
     shown = on_a_terminal("show", "net", columns=120) + on_a_terminal("log", "net")
     assert "\x1b[36m> features -> [red]\\x1b]0;x\\x07" in shown and "\\x1b[2J[bold]" in shown and "author" in shown
     assert "\x1b]0" not in shown and "\x1b[2J" not in shown
+
+
+def test_tagging_prints_a_sentence_on_a_terminal_and_a_row_elsewhere(run, net):
+    assert "Tagged net@1 as prod" in on_a_terminal("tag", "net", "prod")
+    assert run("tag net old") == "old\t1\n" and run("tag net old --json") == [{"tag": "old", "revision": 1}]
+    assert "Deleted the tag prod of net" in on_a_terminal("tag", "net", "prod", "--delete")
 
 
 def test_a_job_that_announces_nothing_shows_a_bar_until_it_prints(net):

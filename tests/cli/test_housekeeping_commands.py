@@ -61,6 +61,15 @@ def test_old_nights_are_let_go(run, invoke, nights):
     assert run("mv nightly main") == "Renamed nightly to main\n" and run("verify").startswith("main\t")
 
 
+def test_the_revisions_that_a_rebase_needs_are_named_together(run, invoke, nights):
+    run("fork nightly serving")
+    run("set serving y --device /cpu:0")
+    run("set serving y --device /cpu:1")
+    done = invoke("expire serving --keep-last 1 --yes")
+    assert done.stdout == "There is nothing to expire in serving\n"
+    assert done.stderr == "Kept revisions 1-2: needed to rebase 'serving'\n"
+
+
 def test_only_the_revisions_that_were_confirmed_expire(run, nights, tmp_path, monkeypatch):
     def another_night_comes(action):
         assert "(1-3)" in action

@@ -103,6 +103,7 @@ def test_a_fold_agrees_and_a_changed_weight_behind_it_is_traced_to_its_layer(mem
         m.set_attr("head/kernel", "value", kernel)
     changed = gstore.compare(graph.view(1), graph, IMAGES)
     assert (changed.agrees, changed.first, changed.first_layer) == (False, "flowers/head/MatMul", "flowers/head")
+    assert "differs, largest difference " in str(changed)
     assert "first differ in the layer flowers/head" in str(changed)
 
 

@@ -166,6 +166,8 @@ def test_a_damaged_object_is_named_and_never_read_as_weights(place, tmp_path, da
             store.copy(tmp_path / "copy.db")
         with refused("altered", name):
             store.verify()
+        with refused("altered", "a tensor or file of it is lost or damaged"):
+            store.verify()
         assert not (tmp_path / "out").exists()
 
         graph.update(export_of(tmp_path, 2))
@@ -386,3 +388,12 @@ def test_the_commands(run, tmp_path):
     assert "12h, 30d" in run("gc --grace soon", status=1)
     assert run("gc --grace 0h --json")["bytes"] > 0 and not objects_at("w")
     assert len(objects_at("moved")) == 1 and "net" in run("--store moved.db verify")
+
+
+def test_the_commands_say_that_expired_objects_wait_for_gc(run, invoke, tmp_path):
+    run("init --weights w")
+    run(f"load {export_of(tmp_path, 1)} --as net")
+    for night in (2, 3):
+        run(f"load {export_of(tmp_path, night)} --as net --update")
+    assert "until gc deletes them" in invoke("expire net --keep-last 1 --yes").stderr
+    assert run("gc") == "Nothing can be freed yet\n" and len(objects_at("w")) == 3

@@ -80,6 +80,7 @@ class Audit:
         self._store_faults: list[Fault] = []
         self._sound_blobs: set[str] = set()
         self._freed_blobs: set[str] = set()
+        self._has_damaged_blobs = False
         self._set_digests: dict[int, bytes] = {}
         self._used_sets: set[int] = set()
         self._used_blobs: set[str] = set()
@@ -111,6 +112,7 @@ class Audit:
         blobs = audit_blobs(self._session)
         self._sound_blobs = blobs.sound
         self._freed_blobs = blobs.freed
+        self._has_damaged_blobs = bool(blobs.problems)
         self._used_blobs |= blobs.containers
         for problem in blobs.problems:
             self._note_altered(problem)
@@ -150,10 +152,11 @@ class Audit:
 
         altered, head_digest = self._check_log(graph, digests.by_revision)
         if altered:
-            problem = (
-                f"revision {min(altered)} of graph {graph.name!r} is the first that does not match its digest:"
-                " its rows or its log entry were changed outside gstore"
-            )
+            cause = "its rows or its log entry were changed outside gstore"
+            if self._has_damaged_blobs:
+                cause = f"a tensor or file of it is lost or damaged, or {cause}"
+            revision = f"revision {min(altered)} of graph {graph.name!r}"
+            problem = f"{revision} is the first that does not match its digest: {cause}"
             self._graph_faults.append(Fault("altered", problem))
         elif graph.state == t.LIVE:
             self.heads[graph.name] = head_digest

@@ -78,7 +78,7 @@ def _delete_range(syntax: Syntax, table: Table, has_gaps: bool) -> sa.ClauseElem
 
 def _report_progress(table: Table, done: int, total: int) -> None:
     """Report how far the closing of a table's rows has come."""
-    report(f"Closing {table.name.replace('_', ' ')}", done, total)
+    report(f"Updating {table.name.replace('_', ' ')}", done, total)
 
 
 def close_rows_of_nodes(session: Session, table: Table, body: int, revision: int, nodes: Ints) -> None:

@@ -37,7 +37,7 @@ nav:
           [how-to/signatures.md, how-to/weights.md, how-to/resize.md, how-to/freeze.md, how-to/cut.md, how-to/splice.md]
       - Release it: [how-to/diff.md, how-to/gate.md, how-to/run.md, how-to/nightly.md, how-to/buckets.md]
       - Use the history: [how-to/history.md, how-to/metadata.md, how-to/merge.md, how-to/push.md]
-      - Look after a store: [how-to/expire.md, how-to/backup.md, teams.md, how-to/object-store.md, how-to/upgrade.md]
+      - Look after a store: [how-to/expire.md, how-to/backup.md, how-to/postgres.md, teams.md, how-to/upgrade.md]
   - Reference:
       - Python:
           - reference/python/index.md

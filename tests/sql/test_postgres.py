@@ -344,7 +344,7 @@ def test_a_failover_under_writers_loses_no_commit_and_repeats_none():
 
 
 def test_the_manuals_roles_can_do_what_it_says(server, database, tmp_path):
-    [grants] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)
+    [grants] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/how-to/postgres.md").read_text(), re.DOTALL)
     roles = ["models_owner", "models_writer", "models_reader"]
     owner, writer, reader = roles
     for role in roles:

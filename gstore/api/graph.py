@@ -157,8 +157,8 @@ class Graph(HistoryOperations[int | None]):
         since: When | None = None,
         until: When | None = None,
         limit: int | None = None,
-    ) -> list[Revision]:
-        """Return the graph's revisions, newest first, or only those that pass the given filters. The list is a `Log`.
+    ) -> Log:
+        """Return the graph's revisions, newest first, or only those that pass the given filters.
 
         `node` and `variable` select the revisions that changed that node or variable. Both are followed through
         renames, and may have been removed since. `function` names the function that holds `node`.

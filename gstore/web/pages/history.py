@@ -39,7 +39,7 @@ def log() -> str:
     """Render a graph's log, narrowed by the filters in the query."""
     subject = Subject()
     filters = {key: request.args.get(key, "") for key in _FILTERS}
-    entries = []
+    entries: list[gstore.Revision] = []
     problem = None
     try:
         entries = _filtered(subject, filters)

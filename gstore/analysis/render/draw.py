@@ -27,13 +27,12 @@ from gstore.core.rows import Edge, NodeRow, StandIn
 from gstore.core.values import DType, Frame, Place
 from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.ops.families import CONTROL_FLOW
-from gstore.tf.state import State
+from gstore.tf.state import NODES_QUICK_TO_READ, State
 
 MOST_BOXES = 300
 MOST_ARROWS = 1200
 COMFORTABLE_BOXES = 80
 _NEIGHBOURS_SHOWN = 10
-_WHOLE_BODY_IS_CHEAP = 50_000  # nodes
 _DIGITS = re.compile(r"\d+")
 _NUMBER_AT_END = re.compile(r"_\d+$")
 
@@ -84,7 +83,7 @@ def _arrows_with_shapes(state: State, body: BodyReader, edges: list[Edge], consu
     Inferring shapes may read the whole body, so the arrows of a large body have none.
     """
     arrows = list(map(edge_arrow, edges, consumers))
-    if body.next_id() > _WHOLE_BODY_IS_CHEAP:
+    if body.next_id() > NODES_QUICK_TO_READ:
         return arrows
     sources = {row.name: row for row in body.named({edge.src for edge in edges})}
     ports = state.ports(body.name)
@@ -111,7 +110,7 @@ def frames_for(body: BodyReader, rows: list[NodeRow]) -> Mapping[str, Frame]:
 
     Finding frames reads the whole body, so a large body gets them only if the nodes include control flow.
     """
-    is_large = body.next_id() > _WHOLE_BODY_IS_CHEAP
+    is_large = body.next_id() > NODES_QUICK_TO_READ
     shows_control_flow = any(row.op in CONTROL_FLOW for row in rows)
     if is_large and not shows_control_flow:
         return {}

@@ -158,11 +158,14 @@ class View(Mapping[str, Node]):
             warn(hint)
         return found
 
-    def match(self, pattern: str, *, limit: int | None = None) -> gstore.Matches:
+    def match(self, pattern: str, *, limit: int | None = None, budget: int | None = None) -> gstore.Matches:
         """Return the places where a pattern such as "Relu(BiasAdd(MatMul(x, w), _))" fits.
 
         There is at most one match for each root node. Matches come in graph order, and those in the main graph are
         followed by those in its functions. `limit` bounds the number of matches returned.
+
+        `budget` bounds the work, in steps that each try one part of the pattern at one node. A search that needs more
+        raises StoreError.
         """
         parsed = analysis.patterns.syntax.parse(pattern)
         limit = optional_bound(limit, "limit")
@@ -170,7 +173,7 @@ class View(Mapping[str, Node]):
         state = self._state
         outermost = self._body.name
         with collector_paused():
-            found = search.matches_under(state, outermost, parsed, limit)
+            found = search.matches_under(state, outermost, parsed, limit, optional_bound(budget, "budget"))
             matches: list[gstore.Match] = []
             for body, in_body in found.items():
                 matches += api.match.wrap_matches(state, body, in_body)

@@ -59,7 +59,7 @@ def solutions(nodes, pattern, tensor, is_root=False):
     return [each for each in found if len(dict(each)) == len(each)]
 
 
-@pytest.mark.parametrize("padding", [0, 4000])
+@pytest.mark.parametrize("padding", [0, 8000])
 def test_match_agrees_with_brute_force(store, padding):
     """With padding, the search goes through the indexes."""
     chance = random.Random(padding)

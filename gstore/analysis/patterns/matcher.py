@@ -50,10 +50,13 @@ class StepBudget:
     """The steps of backtracking that a search has left, in all the bodies that it covers.
 
     Each root adds some, up to the limit. So one root may be dear, but the whole search is linear in the graph.
+    `total` is a caller's own bound on the steps at all the roots together.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, total: int | None = None) -> None:
         self.left = limits.PATTERN_STEPS
+        self.total = total
+        self.taken = 0
 
     def start_root(self) -> None:
         """Add the steps that one more root is allowed."""
@@ -131,6 +134,9 @@ class Matcher:
     def _count_a_step(self) -> None:
         """Count one step of backtracking, and raise if the search has none left."""
         self._budget.left -= 1
+        self._budget.taken += 1
+        if self._budget.total is not None and self._budget.taken > self._budget.total:
+            raise limits.exceeded(f"the search was stopped after {self._budget.total:,} steps")
         if self._budget.left < 0:
             problem = (
                 f"the pattern takes too many steps to match, and was stopped at {self.columns.names[self._root]!r}"

@@ -20,8 +20,8 @@ from gstore.tf.ops.registry import builtin_ops
 from gstore.tf.state import State
 
 _NODES_READ_WHOLE = 2000
-_SHARE_WORTH_THE_INDEXES = 0.02  # of a body's nodes. With more candidates, its columns are quicker
-_ROOTS_TRIED_FOR_A_MISS = 5000
+_SHARE_WORTH_THE_INDEXES = 0.005  # of a body's nodes. With more candidates, its columns are quicker
+_STEPS_FOR_A_MISS = 20_000  # in each body
 
 
 class RowMatch(NamedTuple):
@@ -50,9 +50,14 @@ def bodies_under(state: State, body: str) -> list[str]:
     return [MAIN, *state.library] if body == MAIN else [body]
 
 
-def matches_under(state: State, outermost: str, pattern: Pattern, most: int | None = None) -> dict[str, list[RowMatch]]:
-    """Return a pattern's matches in each body that a question about `outermost` covers, with `most` as in `matches`."""
-    budget = StepBudget()
+def matches_under(
+    state: State, outermost: str, pattern: Pattern, most: int | None = None, steps: int | None = None
+) -> dict[str, list[RowMatch]]:
+    """Return a pattern's matches in each body that a question about `outermost` covers, with `most` as in `matches`.
+
+    With `steps`, a search that needs more raises StoreError.
+    """
+    budget = StepBudget(steps)
     return {body: matches(state, body, pattern, budget, most) for body in bodies_under(state, outermost)}
 
 
@@ -61,12 +66,12 @@ def matches(
 ) -> list[RowMatch]:
     """Return a pattern's matches in a body, in graph order, with at most one for each root.
 
-    With `most`, a search through the whole body stops once it has that many.
+    With `most`, the search stops once it has that many.
     """
     reader = state.body(body)
     candidates = _candidate_roots(reader, pattern)
     if candidates is not None:
-        return matches_at(state, body, pattern, candidates, budget)
+        return matches_at(state, body, pattern, candidates, budget, most)
     columns = reader.columns()
     is_root = _may_be_root(columns, pattern)
     roots = np.flatnonzero(is_root & may_match(state, columns, pattern)).tolist() if is_root.any() else []
@@ -77,7 +82,12 @@ def matches(
 
 
 def matches_at(
-    state: State, body: str, pattern: Pattern, roots: list[NodeRow], budget: StepBudget | None = None
+    state: State,
+    body: str,
+    pattern: Pattern,
+    roots: list[NodeRow],
+    budget: StepBudget | None = None,
+    most: int | None = None,
 ) -> list[RowMatch]:
     """Return a pattern's matches at these roots, in graph order. Only the nodes near them are read."""
     ops = _root_ops(pattern)
@@ -87,7 +97,7 @@ def matches_at(
     roots = pick(roots, positions_in_graph_order(ints(row.id for row in roots), state.reader.order(body)))
     columns = _columns_upstream(state.body(body), roots, tree.depth(pattern))
     matcher = Matcher(state, body, columns, pattern, budget or StepBudget())
-    return _matches_at_positions(matcher, state, body, range(len(roots)))
+    return _matches_at_positions(matcher, state, body, range(len(roots)), most)
 
 
 def _matches_at_positions(
@@ -232,8 +242,11 @@ def _nearest_miss_per_body(state: State, outermost: str, pattern: Pattern) -> It
     for body in bodies_under(state, outermost):
         columns = state.body(body).columns()
         matcher = Matcher(state, body, columns, pattern, budget)
-        for root in np.flatnonzero(_may_be_root(columns, pattern))[:_ROOTS_TRIED_FOR_A_MISS].tolist():
+        enough = budget.taken + _STEPS_FOR_A_MISS
+        for root in np.flatnonzero(_may_be_root(columns, pattern)).tolist():
             matcher.at(root)
+            if budget.taken > enough:
+                break
         if miss := matcher.nearest_miss:
             place = f" in function {body!r}" if body else ""
             problem = miss.problem.replace("{}", repr(columns.names[miss.node]), 1)

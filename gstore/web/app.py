@@ -52,6 +52,7 @@ _ADVICE = {
     HTTPStatus.SERVICE_UNAVAILABLE: "Reload to try again. If the store was replaced, start gstore explore anew.",
     HTTPStatus.INTERNAL_SERVER_ERROR: "This is a fault in gstore. The terminal that runs it has the details.",
 }
+_ADVICE_BY_KIND = dict.fromkeys(["expired", "weights_unavailable"], "Its nodes and its history can still be shown.")
 _STATUSES_WITH_GRAPH_LINKS = (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
@@ -109,7 +110,7 @@ def _gstore_error_page(error: gstore.Error) -> ResponseReturnValue:
         status = HTTPStatus.SERVICE_UNAVAILABLE
     else:
         status = HTTPStatus.UNPROCESSABLE_ENTITY
-    return _error_page(status, wording.sentence(error))
+    return _error_page(status, wording.sentence(error), _ADVICE_BY_KIND.get(error.kind))
 
 
 def _http_error_page(error: HTTPException) -> ResponseReturnValue:
@@ -120,10 +121,11 @@ def _http_error_page(error: HTTPException) -> ResponseReturnValue:
     return _error_page(status, error.description or "")
 
 
-def _error_page(status: HTTPStatus, problem: str) -> ResponseReturnValue:
+def _error_page(status: HTTPStatus, problem: str, advice: str | None = None) -> ResponseReturnValue:
     """Render an error page, with advice and with links to the graph where those may help."""
-    graph = _asked_graph() if status in _STATUSES_WITH_GRAPH_LINKS else None
-    page = render_template("error.html", status=status, problem=problem, advice=_ADVICE.get(status, ""), graph=graph)
+    graph = _asked_graph() if advice or status in _STATUSES_WITH_GRAPH_LINKS else None
+    advice = advice or _ADVICE.get(status, "")
+    page = render_template("error.html", status=status, problem=problem, advice=advice, graph=graph)
     return page, status
 
 

@@ -1,7 +1,6 @@
 """What a page is about: a graph, a revision of it, and one of its bodies."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
@@ -14,11 +13,13 @@ from gstore.web.view_cache import view_cache
 T = TypeVar("T")
 MAIN = "main"
 NODES_QUICK_TO_READ = 50_000
+_BYTES_QUICK_TO_READ = 256 * 2**20
 _MODEL = "model"
 _SIGNATURE = "signature:"
 _FUNCTION = "function:"
 _PAGES_OF_A_BODY = ("graph", "node")
 _FINDINGS = "findings"
+_FAILED_CHECK = "failed check"
 _FOR_LOADERS = "__saved_model_"  # starts the keys of the init op and the train op
 
 
@@ -49,6 +50,11 @@ def required(key: str) -> str:
     if key not in request.args:
         abort(400, f"This address lacks its {key}= part.")
     return request.args[key]
+
+
+def may_be_about_weights(error: gstore.Error) -> bool:
+    """Return whether an error may mean only that some weights cannot be read, so that the nodes can still be shown."""
+    return error.kind in ("weights_unavailable", "damaged", "expired")
 
 
 def is_asked_anyway() -> bool:
@@ -101,10 +107,8 @@ class Subject:
     def tensor_link(self, signature: str, side: str, key: str) -> str:
         """Return the URL of the node behind an "input" or an "output" of a signature, in its flat view if possible."""
         body = flat_body_of(signature)
-        view = self.stored
-        if body in self.usual_bodies:
-            with suppress(gstore.InvalidGraphError, gstore.StoreError):
-                view = self.view_of(body)
+        flat = self._flat_view_or_error(body) if body in self.usual_bodies else None
+        view = flat if isinstance(flat, gstore.View) else self.stored
         defined = view.signature_defs[signature]
         info = (defined.inputs if side == "input" else defined.outputs)[key]
         name, _, _ = info.name.partition(":")
@@ -116,6 +120,11 @@ class Subject:
     def is_large(self) -> bool:
         """Whether a job on the whole graph is too slow to do unasked."""
         return len(self.stored) > NODES_QUICK_TO_READ
+
+    @cached_property
+    def has_many_weights(self) -> bool:
+        """Whether reading all the variables is too slow to do unasked."""
+        return sum(each.nbytes or 0 for each in self.stored.variables.values()) > _BYTES_QUICK_TO_READ
 
     def result(self, key: Hashable, work: Callable[[], T], *, is_slow: bool) -> T | None:
         """Return the result of a job, which is done only once. A slow job gives None until the user asks for it."""
@@ -137,11 +146,23 @@ class Subject:
 
     @property
     def findings(self) -> list[gstore.Fault] | None:
-        """The revision's findings, or None if it is large and was not checked yet, or has lost its weights."""
+        """The revision's findings, or None if a check would be slow and was not asked for, or lacks the weights."""
         if self.revision.expired:
             return None
-        found: list[gstore.Fault] | None = self._kept.results.get(_FINDINGS) if self.is_large else self.check()
-        return found
+        results = self._kept.results
+        if _FINDINGS not in results and not (self.has_failed_check or self.is_large or self.has_many_weights):
+            try:
+                self.check()
+            except gstore.Error as error:
+                if not may_be_about_weights(error):
+                    raise
+                results[_FAILED_CHECK] = True  # so that not every click waits for a bucket that does not answer
+        return results.get(_FINDINGS)
+
+    @property
+    def has_failed_check(self) -> bool:
+        """Whether a check could not read the weights. Only the page of findings tries again."""
+        return _FAILED_CHECK in self._kept.results
 
     @cached_property
     def signatures(self) -> dict[str, gstore.proto.SignatureDef]:
@@ -171,18 +192,27 @@ class Subject:
         if self.is_large:
             return [MAIN]
         bodies = [flat_body_of(key) for key in self.signatures] or [_MODEL]
-        try:
-            self.view_of(bodies[0])
-        except (gstore.InvalidGraphError, gstore.StoreError) as error:
-            self.notice = f"The main graph is shown, since its calls cannot be inlined: {error.text(for_command=True)}"
+        first = self._flat_view_or_error(bodies[0])
+        if isinstance(first, gstore.Error):
+            self.notice = f"The main graph is shown, since its calls cannot be inlined: {first.text(for_command=True)}"
             return [MAIN]
         return bodies
 
     def usual_views(self) -> Iterator[tuple[str, gstore.View]]:
         """Yield each of the usual bodies with its view, apart from any further signature that cannot be inlined."""
         for body in self.usual_bodies:
-            with suppress(gstore.InvalidGraphError, gstore.StoreError):
-                yield body, self.view_of(body)
+            view = self._flat_view_or_error(body)
+            if isinstance(view, gstore.View):
+                yield body, view
+
+    def _flat_view_or_error(self, body: str) -> gstore.View | gstore.Error:
+        """Return a body's view, or the reason why its calls cannot be inlined. A failure of the store is raised."""
+        try:
+            return self.view_of(body)
+        except (gstore.InvalidGraphError, gstore.StoreError) as error:
+            if isinstance(error, gstore.StoreError) and error.kind != "limit":
+                raise
+            return error
 
     @property
     def is_flat(self) -> bool:

@@ -25,11 +25,12 @@ def visible(value: object) -> object:
 
 
 def sentence(problem: gstore.Error | gstore.Fault) -> str:
-    """Return the text of an error or a fault, starting with a capital."""
+    """Return the text of an error or a fault, starting with a capital unless it starts with a name."""
     if isinstance(problem, gstore.NotFoundError):  # its advice is about options, which a page lacks
         problem = gstore.NotFoundError(*(replace(fault, advice=None) for fault in problem.faults))
     text = problem.text(for_command=True)
-    return text[:1].upper() + text[1:]
+    first_word, _, _ = text.partition(" ")
+    return text[:1].upper() + text[1:] if first_word.isalpha() else text
 
 
 def _number(value: float | None) -> str:

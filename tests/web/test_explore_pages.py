@@ -11,6 +11,7 @@ from graphs import ROOT, floats, graph_def
 from loaders import assert_same, run_folder
 from variable_models import first_generation
 
+import gstore
 from gstore.web.app import create_app
 
 
@@ -141,9 +142,47 @@ def test_a_meta_graph_is_downloaded_with_its_checkpoint(memory, tmp_path):
 
 
 def test_many_weights_are_read_only_when_asked_for(memory, tmp_path, monkeypatch):
-    monkeypatch.setattr("gstore.web.pages.variables._BYTES_QUICK_TO_READ", 4)
+    monkeypatch.setattr("gstore.web.subject._BYTES_QUICK_TO_READ", 4)
     memory.load("g", first_generation(tmp_path / "model", w=np.array([1, np.nan], np.float32)))
     visit = visitor(memory)
+    assert "are NaN" in visit("/graph?g=g", "not checked yet").text
+    assert "1 error" in visit("/graph?g=g").text
     assert "1 NaN" not in visit("/variables?g=g").text
     assert "1 NaN" in visit("/variables?g=g", "Read them all, for their ranges and NaNs").text
     assert "1 NaN" in visit("/variables?g=g").text
+
+
+def test_a_long_search_in_a_large_graph_stops_and_offers_to_go_on(memory, monkeypatch):
+    monkeypatch.setattr("gstore.web.subject.NODES_QUICK_TO_READ", 10)
+    monkeypatch.setattr("gstore.web.pages.search._STEPS_QUICK_TO_MATCH", 100)
+    sums = [f"n{i} AddV2 x y" for i in range(100)]
+    memory.load("g", graph_def(*floats("x Placeholder", "y Placeholder", *sums, "twice AddV2 x x")))
+    visit = visitor(memory)
+    stopped = visit("/search?g=g&q=AddV2(a, a)")
+    assert "stopped after 100 steps" in stopped.text and "Nothing matches" not in stopped.text
+    assert hits(visit(stopped.links["Go on anyway"])) == {"Pattern": ["twice AddV2"]}
+    assert len(hits(visit("/search?g=g&q=AddV2(a, b)"))["Pattern"]) == 25
+
+
+def test_alternatives_without_brackets_are_taken_for_a_pattern(visit):
+    assert "for the op write Relu(*_)" in visit("/search?g=flowers&q=Relu|Tanh").text
+
+
+def test_nodes_are_shown_while_the_weights_are_out_of_reach(tmp_path):
+    with gstore.open(tmp_path / "s.db", weights=tmp_path / "weights") as store:
+        graph = store.load("g", first_generation(tmp_path / "model", w=np.arange(5000, dtype=np.float32)))
+        with graph.mutate() as m:
+            m.set_variable("w", np.ones(5000, np.float32))
+    (tmp_path / "weights").rename(tmp_path / "away")
+    with gstore.open(tmp_path / "s.db", readonly=True) as store:
+        visit = visitor(store)
+        why = "keeps its weights in"
+        assert why in visit("/graph?g=g", "not checked, since its weights cannot be read", status=503).text
+        assert "Last set by" in visit("/node?g=g&body=main&node=w").text
+        assert why in visit("/variables?g=g").text and why in visit("/variables?g=g", "w").text
+        assert why in visit("/download?g=g", status=503).text
+        assert "Set the variable w" in visit("/revision?g=g").text and why in visit("/revision?g=g").text
+
+        (tmp_path / "away").rename(tmp_path / "weights")
+        assert "No findings" in visit("/findings?g=g").text
+        assert "none" in visit("/graph?g=g").links and why not in visit("/variables?g=g").text

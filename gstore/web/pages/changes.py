@@ -12,7 +12,14 @@ import gstore
 from gstore.web import pictures
 from gstore.web.links import here, link
 from gstore.web.paging import paged
-from gstore.web.subject import NODES_QUICK_TO_READ, Subject, body_of, flat_body_of, is_asked_anyway
+from gstore.web.subject import (
+    NODES_QUICK_TO_READ,
+    Subject,
+    body_of,
+    flat_body_of,
+    is_asked_anyway,
+    may_be_about_weights,
+)
 from gstore.web.view_cache import GraphRevision, view_cache
 
 _SIDES = ("old", "new")
@@ -30,7 +37,12 @@ def revision() -> str:
     shown = {}
     if number > 1:
         parent = view_cache().version(subject.graph.name, number - 1)
-        shown = _comparison(parent, subject.version)
+        try:
+            shown = _comparison(parent, subject.version)
+        except gstore.StoreError as error:
+            if not may_be_about_weights(error):
+                raise
+            shown = {"problem": error.text(for_command=True)}
     return render_template(
         "revision.html",
         subject=subject,

@@ -9,9 +9,10 @@ from flask import render_template, request
 
 import gstore
 from gstore.web.paging import Page, enough_for_page, paged
-from gstore.web.subject import Subject, flat_body_of
+from gstore.web.subject import Subject, flat_body_of, is_asked_anyway
 
 _HITS_PER_PAGE = 25
+_STEPS_QUICK_TO_MATCH = 20_000
 _AS_AN_INPUT = re.compile(r"^\^|:[0-9]+$")  # as in "^x" and "x:0"
 
 
@@ -24,16 +25,25 @@ class _Hit(NamedTuple):
     place: str = ""
 
 
+class _PatternSearch(NamedTuple):
+    """The roots of a pattern's matches, or why there are none. A stopped search goes on if it is asked to."""
+
+    hits: Page[_Hit]
+    remark: str = ""
+    is_stopped: bool = False
+
+
 def search() -> str:
     """Render the search form, and everything that its text finds, in groups."""
     subject = Subject()
     text = request.args.get("q", "").strip()
     groups: dict[str, Page[_Hit]] = {}
-    remark = ""
+    pattern = None
     if text:
         glob = f"*{_AS_AN_INPUT.sub('', text) or text}*"
-        if "(" in text:
-            groups["Pattern"], remark = _matches(subject, text)
+        if "(" in text or "|" in text:
+            pattern = _matches(subject, text)
+            groups["Pattern"] = pattern.hits
         groups |= {
             "Signature keys": paged(list(_signature_keys(subject, glob)), "keys", _HITS_PER_PAGE),
             "Ops": _found(subject, "ops", op=glob),
@@ -41,7 +51,7 @@ def search() -> str:
             "Variables": paged(list(_variables(subject, glob)), "variables", _HITS_PER_PAGE),
         }
     with_hits = {title: hits for title, hits in groups.items() if hits.rows}
-    return render_template("search.html", subject=subject, text=text, groups=with_hits, remark=remark)
+    return render_template("search.html", subject=subject, text=text, groups=with_hits, pattern=pattern)
 
 
 def _fits(glob: str) -> Callable[[str], object]:
@@ -81,22 +91,24 @@ def _found(subject: Subject, key: str, name: str | None = None, op: str | None =
     return _node_hits(subject, key, find)
 
 
-def _matches(subject: Subject, pattern: str) -> tuple[Page[_Hit], str]:
-    """Return a page of the roots of a pattern's matches, and if there are none, why."""
+def _matches(subject: Subject, pattern: str) -> _PatternSearch:
+    """Search for a pattern. In a large graph, a long search is stopped unless the user has agreed to wait."""
+    budget = _STEPS_QUICK_TO_MATCH if subject.is_large and not is_asked_anyway() else None
     results: list[gstore.Matches] = []
 
     def find(view: gstore.View, limit: int) -> list[gstore.Node]:
         """Find the first roots in a view and its functions."""
-        results.append(view.match(pattern, limit=limit))
+        results.append(view.match(pattern, limit=limit, budget=budget))
         return [match.root for match in results[-1]]
 
     try:
         hits = _node_hits(subject, "matches", find)
-        return hits, "" if hits.rows else results[0].nearest_miss or ""
+        return _PatternSearch(hits, "" if hits.rows else results[0].nearest_miss or "")
     except (gstore.FormatError, gstore.StoreError) as error:  # a half-typed pattern is no failure
         if error.kind not in ("bad_pattern", "limit"):
             raise
-        return paged([]), error.text(for_command=True)
+        is_stopped = error.kind == "limit" and budget is not None
+        return _PatternSearch(paged([]), error.text(for_command=True), is_stopped)
 
 
 def _node_hits(subject: Subject, key: str, find: Callable[[gstore.View, int], list[gstore.Node]]) -> Page[_Hit]:

@@ -9,9 +9,8 @@ from flask import render_template
 import gstore
 from gstore.web.paging import paged
 from gstore.web.sorting import in_asked_order, name_key, shape_key
-from gstore.web.subject import Subject, required
+from gstore.web.subject import Subject, may_be_about_weights, required
 
-_BYTES_QUICK_TO_READ = 256 * 2**20
 _PASS_THROUGH_OPS = {"Identity", "ReadVariableOp", "Cast", "Reshape", "ExpandDims", "Squeeze", "Transpose"}
 _UNREAD = gstore.Statistics(None, None, None, 0, 0)
 
@@ -55,16 +54,23 @@ def variables() -> str:
     """Render the table of variables, in the order that the query asks for."""
     subject = Subject()
     listed = sorted(subject.stored.variables.values(), key=lambda variable: name_key(variable.name))
-    size = sum(each.nbytes or 0 for each in listed)
-    is_slow = size > _BYTES_QUICK_TO_READ
-    statistics = {} if subject.revision.expired else subject.result("values", lambda: _read(listed), is_slow=is_slow)
+    statistics: dict[str, gstore.Statistics] | None = {}
+    problem = ""
+    try:
+        if not subject.revision.expired:
+            statistics = subject.result("values", lambda: _read(listed), is_slow=subject.has_many_weights)
+    except gstore.StoreError as error:
+        if not may_be_about_weights(error):
+            raise
+        problem = error.text(for_command=True)
     rows = [_Row(each, (statistics or {}).get(each.name, _UNREAD)) for each in listed]
     return render_template(
         "variables.html",
         subject=subject,
         rows=paged(in_asked_order(rows, _SORT_KEYS)),
         values=sum(each.size or 0 for each in listed),
-        size=size,
+        size=sum(each.nbytes or 0 for each in listed),
+        problem=problem,
         is_read=statistics is not None,
         with_nans=sum(row.statistics.nans > 0 for row in rows),
         with_infinities=sum(row.statistics.infinities > 0 for row in rows),
@@ -102,7 +108,9 @@ def _values(found: gstore.Variable) -> _Values:
     """Summarise a variable's values, or say why they cannot be read."""
     try:
         return _Values(found.statistics(), found.histogram())
-    except (gstore.NotFoundError, gstore.FormatError) as error:
+    except (gstore.NotFoundError, gstore.FormatError, gstore.StoreError) as error:
+        if isinstance(error, gstore.StoreError) and not may_be_about_weights(error):
+            raise
         return _Values(problem=error.text(for_command=True))
 
 

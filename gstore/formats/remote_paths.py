@@ -1,4 +1,4 @@
-"""A file or folder behind a URL, with the few operations that loads and exports need."""
+"""A file or folder behind a URL, with the few operations that loads, exports and stored weights need."""
 
 import os
 import posixpath

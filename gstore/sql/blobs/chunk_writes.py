@@ -157,8 +157,9 @@ def store(session: Session, chunks: Iterable[NewChunk]) -> list[int]:
             ids.update({digest: found[digest].id if digest in found else NO_CHUNK for digest in unseen})
             absent = {digest: chunk for digest, chunk in unseen.items() if digest not in found}
             bases = _read_bases(session, {chunk.base for chunk in absent.values()})
+            if absent:
+                objects_to_write(session)  # raises before anything is written to the wrong place
             for digest, chunk in absent.items():
-                objects_to_write(session)
                 yield _AbsentChunk(digest, chunk, bases.get(chunk.base))
 
     encode = partial(_encoded_row, session.objects)

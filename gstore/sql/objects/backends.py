@@ -7,11 +7,12 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any, Protocol
+from typing import Protocol
 
 from gstore.core.errors import Advice, FormatError, StoreError
 from gstore.core.system import permissions, remote
 from gstore.formats.paths import checked_path
+from gstore.formats.remote_paths import RemotePath
 
 _FILE_SCHEME = "file://"
 
@@ -100,15 +101,15 @@ class RemoteFolder:
     def __init__(self, url: str) -> None:
         self._url = url
 
-    def _locate(self, name: str) -> tuple[Any, str]:
-        """Return the file system and a name's path in it. It is looked up each time, since a fork cannot inherit it."""
+    def _locate(self, name: str) -> RemotePath:
+        """Return the path of a name. Its file system is looked up each time, since a fork cannot inherit one."""
         try:
-            filesystem, root = remote.filesystem(self._url)
+            folder = RemotePath.of(self._url)
         except StoreError as error:
             if error.kind == "missing_extra":
                 raise
             raise ConnectionError(str(error)) from None  # some drivers connect at once
-        return filesystem, f"{root}/{name}".removesuffix("/")
+        return folder / name if name else folder
 
     def create(self) -> None:
         """Do nothing, since `write` makes any folder that is needed."""
@@ -118,35 +119,21 @@ class RemoteFolder:
 
     def write(self, name: str, data: bytes) -> None:
         """Upload an object."""
-        filesystem, path = self._locate(name)
-        try:
-            filesystem.pipe_file(path, data)
-        except FileNotFoundError:
-            if filesystem.async_impl:  # a bucket has no folders, and `makedirs` would make the bucket itself
-                raise
-            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-            filesystem.pipe_file(path, data)
+        path = self._locate(name)
+        path.parent.make_folder()
+        path.write(data)
 
     def read(self, name: str, most_bytes: int) -> bytes:
         """Download the first `most_bytes` of an object."""
-        filesystem, path = self._locate(name)
-        data: bytes = filesystem.cat_file(path, start=0, end=most_bytes)
-        return data
+        return self._locate(name).read(most_bytes)
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the size of each entry of a folder."""
-        filesystem, path = self._locate(folder)
-        try:
-            entries = filesystem.ls(path, detail=True)
-        except FileNotFoundError:  # in a bucket, a folder goes with its last object
-            return {}
-        return {PurePosixPath(entry["name"]).name: entry["size"] or 0 for entry in entries}
+        return {name: entry.size for name, entry in self._locate(folder).listing().items()}
 
     def delete(self, name: str) -> None:
         """Delete an object. fsspec's `rm` would take many, but it reads paths as patterns, and hides S3's refusals."""
-        filesystem, path = self._locate(name)
-        with suppress(FileNotFoundError):  # another collection has just deleted it
-            filesystem.rm_file(path)
+        self._locate(name).remove()
 
 
 def backend_for(location: str, folder: str) -> Backend:

@@ -47,10 +47,10 @@ Source = ModelVariable | Output
 def weights_read_by(state: State, body: str, row: NodeRow) -> list[Source]:
     """Return the variables and constants that a node reads, each once, in the order of its inputs."""
     inputs = Output(state, body, row).inputs()
-    return list(dict.fromkeys(source for each in inputs for source in sources_of(each)))
+    return list(dict.fromkeys(source for each in inputs for source in weights_behind(each)))
 
 
-def sources_of(output: Output) -> list[Source]:
+def weights_behind(output: Output) -> list[Source]:
     """Return the variables and constants whose values an output carries.
 
     Answers are kept, so that asking about each node of a long chain does not walk the chain each time.

@@ -1,4 +1,4 @@
-"""Commands that change the shapes or the types of a model's weights."""
+"""The commands that resize and quantize weights, and the reading of the files that `--var` names, for `set` too."""
 
 from __future__ import annotations
 

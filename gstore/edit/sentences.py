@@ -6,6 +6,7 @@ from typing import Any
 
 from gstore.core import constants
 from gstore.core.summaries import summarise
+from gstore.core.values import Shape
 from gstore.edit.verbs.parameters import read_inline_attr
 
 _ITEMS_SHOWN = 5
@@ -95,7 +96,7 @@ def describe_edit(edit: Mapping[str, Any]) -> str:
 def _text(key: str, value: Any) -> str:
     """Return the text for the value of one of an edit's keys."""
     if key == "shape":
-        text = "[*]" if value is None else f"[{','.join('?' if size is None else str(size) for size in value)}]"
+        text = str(Shape(value))
     elif key in ("value", "values") and isinstance(value, dict):
         text = _attribute_text(value)
     elif isinstance(value, dict) and "forward" in value:

@@ -95,7 +95,7 @@ def _carriers(flat: FlatState, fed: Input, ending_in: frozenset[str]) -> list[in
 
 def _table_size(flat: FlatState, node: int) -> int | None:
     """Return how many ids a gather or a OneHot takes, or None if that is not known."""
-    shapes = flat.cached("flat shapes", lambda: infer_flat_shapes(flat))
+    shapes = infer_flat_shapes(flat)
     kind, infos = shapes.plan.kinds[node], shapes.inputs(node)
     if not kind.takes(infos):
         return None

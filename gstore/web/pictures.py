@@ -46,9 +46,7 @@ def send_if_asked(drawing: gstore.Drawing) -> None:
         abort(Response(drawing.svg(), mimetype="image/svg+xml", headers=headers))
 
 
-def inline(
-    drawing: gstore.Drawing, link: Callable[[gstore.Place], str | None], selected: str | None = None
-) -> InlinePicture:
+def inline(drawing: gstore.Drawing, link: Callable[[gstore.Place], str], selected: str | None = None) -> InlinePicture:
     """Return a drawing as SVG markup, with each box linked by `link` and the `selected` node highlighted.
 
     The SVG is parsed and written anew, so names stay text whatever Graphviz made of them.
@@ -69,8 +67,8 @@ def inline(
         ElementTree.SubElement(anchor, "title").text = anchor.attrib.pop(_TOOLTIP, "")
         styles.update(group.attrib["class"].split())
         place = drawing.places.get(title.text or "")
-        if place and (url := link(place)):
-            anchor.set("href", url)
+        if place:
+            anchor.set("href", link(place))
         if place and place.node is not None:
             anchor.set("data-node", quote(place.node))  # an attribute cannot hold every character
             if place.node == selected:

@@ -15,7 +15,7 @@ import numpy as np
 from gstore.analysis.baked_sizes.constants import DIVISIONS, small_values
 from gstore.analysis.baked_sizes.resized import AxisSizes, ResizedBody
 from gstore.analysis.shapes.products import COST_RULES
-from gstore.analysis.weight_sources import PASSES_A_WEIGHT_ON, Output, sources_of
+from gstore.analysis.weight_sources import PASSES_A_WEIGHT_ON, Output, weights_behind
 from gstore.core.rows import NodeRow
 from gstore.core.traversal import reachable
 from gstore.tf.ops import families
@@ -189,7 +189,7 @@ class Scales:
         """Return a Const, or the constants that are passed for an argument, each with its body."""
         if self._op(node) not in ("Const", "_Arg"):
             return []
-        sources = sources_of(Output(self._state, self._plan.body, self._columns.row(node)))
+        sources = weights_behind(Output(self._state, self._plan.body, self._columns.row(node)))
         return [(source.body, source.row) for source in sources if isinstance(source, Output)]
 
 

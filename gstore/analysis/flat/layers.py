@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
-from gstore.analysis.weight_sources import PASSES_A_WEIGHT_ON, Output, sources_of
+from gstore.analysis.weight_sources import PASSES_A_WEIGHT_ON, Output, weights_behind
 from gstore.core.arrays import adjacency
 from gstore.core.rows import MAIN
 from gstore.core.traversal import reachable
@@ -89,7 +89,7 @@ def _variables_read(state: FlatState, layering: Layering) -> list[tuple[str, ...
 
     read: list[set[str]] = [set() for _ in layering.layers.values]
     for handle in handles:
-        sources = sources_of(Output(state, MAIN, columns.row(handle)))
+        sources = weights_behind(Output(state, MAIN, columns.row(handle)))
         names = {source.name for source in sources if isinstance(source, ModelVariable)}
         for node in reachable([handle], onward):
             read[layering.layers.codes[node]] |= names
@@ -101,6 +101,11 @@ def infer_flat_shapes(state: FlatState) -> Pass:
     """Infer the shapes of a flat body. For a function, start from what is known of its arguments."""
     if state.source == MAIN:
         return shapes_of(state).of_main()
+    return state.cached("flat shapes", partial(_infer_function_shapes, state))
+
+
+def _infer_function_shapes(state: FlatState) -> Pass:
+    """Compute what `infer_flat_shapes` returns for a function, without the cache."""
     stored = shapes_of(state.stored).of_function(state.source)
     arguments = {}
     if stored:

@@ -9,6 +9,7 @@ from gstore.analysis.flat.state import FlatState
 from gstore.analysis.render.dot import Box
 from gstore.core.errors import Fault
 from gstore.core.reader import BodyReader
+from gstore.core.reporting import counted
 from gstore.tf.ops import families
 from gstore.tf.state import State, StoredNode
 
@@ -50,5 +51,5 @@ def marked(box: Box, findings: Collection[Fault]) -> Box:
     counts = Counter(fault.severity for fault in set(findings))
     if not counts:
         return box
-    note = ", ".join(f"{count:,} {severity}{'s' * (count > 1)}" for severity, count in sorted(counts.items()))
+    note = ", ".join(counted(count, severity) for severity, count in sorted(counts.items()))
     return box._replace(notes=(*box.notes, note), severity="error" if counts["error"] else "warning")

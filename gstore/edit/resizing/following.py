@@ -98,7 +98,7 @@ class ShapesBefore:
                 if None in elements.values() or all(values[index] == new for index, new in elements.items()):
                     continue
                 values[list(elements)] = list(elements.values())
-                shape = tensor.to_array(attr_sets.peek(attr_sets.values_of(row.attrs)["value"]).tensor).shape
+                shape = tensor.to_array(attr_sets.peek_at(row.attrs, "value").tensor).shape
                 builder.within(body).set_attrs([row], {"value": tensor.as_attr(values.reshape(shape))})
                 changed[body].add(row.id)
         if changed:

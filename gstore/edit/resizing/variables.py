@@ -58,11 +58,13 @@ def resize_variable(
 
 def _slots(state: State, variable: ModelVariable) -> list[ModelVariable]:
     """Return a variable's slots. What a signature reads is a weight, whatever it is called."""
+    slots = possible_slots(state, variable)
+    if not slots:
+        return []
     columns = state.body(MAIN).columns()
     is_served = np.zeros(len(columns), bool)
     for key in state.signatures.served:
         is_served |= needed_by(state, state.signatures[key])
-    slots = possible_slots(state, variable)
     return [slot for slot in slots if not is_served[list(columns.positions(slot.nodes).values())].any()]
 
 
@@ -72,7 +74,7 @@ def _resize_nodes(context: EditContext, builder: DeltaBuilder, variable: ModelVa
     handles, initial = _handles_and_initial_values(columns, variable)
     changed = columns.rows(np.flatnonzero(handles))
     for row in changed:
-        shape = attr_sets.peek(attr_sets.values_of(row.attrs).get("shape")).shape
+        shape = attr_sets.peek_at(row.attrs, "shape").shape
         _resize_shape(shape, value.shape)
         builder.set_attrs([row], {"shape": proto.AttrValue(shape=shape)})
     for row in columns.rows(np.flatnonzero(initial & columns.is_op({"Const"}))):

@@ -134,7 +134,7 @@ def _quantized(body: EditContext, row: NodeRow, weight: NDArray[Any], dtype: str
         raise _Stays("it has values that are not finite")
     if any(reader.op == "Cast" and not _type_attr(body, reader, "DstT").is_floating for reader in readers):
         raise _Stays("it is read as whole numbers")
-    if any(_is_scale_of(body, reader) for reader in readers):
+    if any(_multiplies_int8(body, reader) for reader in readers):
         raise _Stays("it holds the scales of a weight that is quantized already")
     quantized = (
         _as_float16(weight) if dtype == "float16" else _as_int8(weight, _channel_axes(body, readers, weight.ndim))
@@ -149,11 +149,13 @@ def _type_attr(body: EditContext, row: NodeRow, key: str) -> DType:
     return DType(body.state.ops.attrs(row.op, row.attrs).get(key, proto.AttrValue()).type)
 
 
-def _is_scale_of(body: EditContext, reader: NodeRow) -> bool:
+def _multiplies_int8(body: EditContext, reader: NodeRow) -> bool:
     """Return whether a node multiplies values that were cast from int8."""
+    if reader.op != "Mul":
+        return False
     sources = body.body.named({edge.src for edge in body.body.fanins([reader.id], control=False)})
     casts = [source for source in sources if source.op == "Cast"]
-    return reader.op == "Mul" and any(_type_attr(body, cast, "SrcT") == DType.INT8 for cast in casts)
+    return any(_type_attr(body, cast, "SrcT") == DType.INT8 for cast in casts)
 
 
 def _error(weight: NDArray[Any], restored: NDArray[Any]) -> float:

@@ -329,7 +329,7 @@ def _weight_shape(state: State, body: str, name: str) -> tuple[int | None, ...]:
     if variable := state.variables.find(name):
         return variable.shape.dims or ()
     [row] = state.body(body).require([name])
-    return shape_from_proto(attr_sets.peek(attr_sets.values_of(row.attrs).get("value")).tensor.tensor_shape).dims or ()
+    return shape_from_proto(attr_sets.peek_at(row.attrs, "value").tensor.tensor_shape).dims or ()
 
 
 def variable_text(state: State, variable: ModelVariable) -> str:

@@ -92,7 +92,7 @@ def _comparison(old: GraphRevision, new: GraphRevision) -> dict[str, Any]:
     if drawing:
         pictures.send_if_asked(drawing)
 
-    def place_url(place: gstore.Place) -> str | None:
+    def place_url(place: gstore.Place) -> str:
         """Return the URL of a node or a layer on either side. A function's layers have no picture of their own."""
         side = (old if place.is_old else new).query
         if place.node is not None:
@@ -101,7 +101,7 @@ def _comparison(old: GraphRevision, new: GraphRevision) -> dict[str, Any]:
             return link("graph", **side, body=body_of(place.function))
         return link("graph", **side, body=flat_body_of(place.signature), layer=place.layer)
 
-    def node_url(node: gstore.NodeDiff) -> str | None:
+    def node_url(node: gstore.NodeDiff) -> str:
         """Return the URL of a changed node, in the old revision if it was removed and otherwise in the new."""
         function, name = node.origin or (node.function, node.name)
         return place_url(gstore.Place(name, function=function, is_old=node.kind == "removed"))

@@ -51,14 +51,16 @@ def node() -> str:
     origin = found.origin
     blame = subject.graph.blame(origin.name, subject.revision.number, function=origin.function)
     weights = found.weights
+    weights_page = paged(weights, "weights", _ROWS_PER_PAGE)
+    attributes = _attributes(found, subject.stored)
     return render_template(
         "node.html",
         subject=subject,
         node=found,
-        findings=paged(_findings(subject, found, weights), "findings", _ROWS_PER_PAGE),
+        findings=paged(_findings(subject, found, weights, attributes), "findings", _ROWS_PER_PAGE),
         inputs=_inputs(subject.view, found, wants_shapes),
-        weights=paged([_weight(subject, each) for each in weights], "weights", _ROWS_PER_PAGE),
-        attributes=_attributes(found, subject.stored),
+        weights=weights_page.with_rows(_weight(subject, each) for each in weights_page.rows),
+        attributes=attributes,
         outputs=paged(_outputs(found), "outputs", _ROWS_PER_PAGE) if wants_shapes else None,
         blame=paged(list(blame.items()), "fields", _ROWS_PER_PAGE),
         **_consumers(subject.view, found),
@@ -76,7 +78,10 @@ def _picture(subject: Subject, selected: str) -> dict[str, Any]:
 
 
 def _findings(
-    subject: Subject, found: gstore.Node, weights: tuple[gstore.Variable | gstore.Node, ...]
+    subject: Subject,
+    found: gstore.Node,
+    weights: tuple[gstore.Variable | gstore.Node, ...],
+    attributes: list[_Attribute],
 ) -> list[gstore.Fault]:
     """Return the findings about a node, about the weights that it reads, and in the functions that it names."""
     origins = {found.origin}
@@ -85,7 +90,7 @@ def _findings(
             origins.update(gstore.Origin("", name) for name in weight.nodes)
         else:
             origins.add(weight.origin)
-    functions = {found.op, *(name for each in _attributes(found, subject.stored) for name in each.functions)}
+    functions = {found.op, *(name for each in attributes for name in each.functions)}
     return [
         fault
         for fault in subject.findings or ()

@@ -12,6 +12,7 @@ import pytest
 import servers
 from checkpoints import exported, files_in, noise, side_files, write_model
 from graphs import commit, refused
+from loaders import save_function
 from nights import trained
 
 import gstore
@@ -19,18 +20,11 @@ import gstore
 pytestmark = pytest.mark.skipif(not os.environ.get("GSTORE_TEST_POSTGRES"), reason="no PostgreSQL server")
 
 
-def save_product(tf, kernel, folder):
-    model = tf.Module()
-    model.kernel = tf.Variable(kernel, name="kernel")
-    serve = tf.function(lambda x: {"y": x @ model.kernel}, input_signature=[tf.TensorSpec([None, 64], name="x")])
-    tf.saved_model.save(model, str(folder), serve)
-
-
 def test_two_machines_run_the_nightly_job_at_once(s3, s3_server, new_target, tmp_path, tf):
     target = new_target("postgres")
     kernels = {day: trained(0, seed, 64 * 64).reshape(64, 64) for seed, day in enumerate(["monday", "tuesday"])}
     for day, kernel in kernels.items():
-        save_product(tf, kernel, tmp_path / day)
+        save_function(tmp_path / day, lambda module, x: {"y": x @ module.kernel}, ("x", [None, 64]), kernel=kernel)
     s3_server.filesystem().put(str(tmp_path / "tuesday"), f"{s3}/incoming/tuesday", recursive=True)
 
     def job(name):

@@ -90,7 +90,7 @@ def format_of(target):
 @pytest.mark.parametrize("version", OLDER_FORMATS)
 def test_a_released_store_is_upgraded_and_then_verifies_and_exports_unchanged(released, version):
     location = released(version)
-    assert gstore.upgrade(location) == (version != CURRENT)
+    assert gstore.upgrade(location) is True
     assert not gstore.upgrade(location)
     assert format_of(location) == CURRENT
     with gstore.open(location) as store:

@@ -4,6 +4,7 @@ import ast
 import html
 import re
 import socket
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
@@ -21,18 +22,20 @@ def links(url, text):
 
 
 def test_every_link_leads_to_a_page(url):
-    """Of the links that differ only in names, one is followed."""
+    """Of the links that differ only in names, two are followed."""
     pending = [url]
-    seen = set()
+    seen = {url}
+    followed = Counter()
     for page in pending:
         status, text, _ = fetch(page)
         assert status == 200, page
-        for link in sorted(links(page, text)):
+        for link in sorted(links(page, text) - seen):
             query = dict(parse_qsl(urlsplit(link).query))
-            keys = query.keys() - {"body", "rev", "digest", "sort", "plot", "layer", "scope", "page", "consumers"}
+            keys = query.keys() - {"body", "rev", "digest"}
             kind = urlsplit(link).path, query.get("g", query.get("new")), query.get("from"), frozenset(keys)
-            if kind not in seen:
-                seen.add(kind)
+            seen.add(link)
+            followed[kind] += 1
+            if followed[kind] <= 2:
                 pending.append(link)
     assert len({urlsplit(page).path for page in pending}) >= 13
 

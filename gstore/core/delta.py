@@ -192,7 +192,7 @@ class Delta:
 
     def only_moves_nodes(self) -> bool:
         """Return whether the delta changes nothing but devices. Few steps of a commit then have anything to do."""
-        return not self.parts and all(changes.only_moves_nodes() for changes in self.bodies.values())
+        return not self.parts and all(map(BodyDelta.only_moves_nodes, self.bodies.values()))
 
     def resorted_bodies(self) -> set[str]:
         """Return the names of the bodies whose stored order differs."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import NamedTuple
 
 from gstore import edit
@@ -15,6 +16,7 @@ from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.workspace import Workspace
 from gstore.tf import function_names
 from gstore.tf.parts import PartKind
+from gstore.tf.ports import Ports
 from gstore.tf.references import NameOccurrence
 
 
@@ -36,7 +38,11 @@ class EditContext:
         self.is_function = name != MAIN
         self.state = workspace.state
         self.body = workspace.state.body(name)
-        self.ports = workspace.state.ports(name)
+
+    @cached_property
+    def ports(self) -> Ports:
+        """The converter between the body's inputs and ports."""
+        return self.state.ports(self.name)
 
     def within(self, body: str) -> "EditContext":
         """Return the context of another body in the same mutation."""

@@ -49,7 +49,7 @@ class Editor:
 
     def close(self) -> None:
         """End the mutation, whether or not it was committed."""
-        self.workspace.overlay.is_open = False
+        self.workspace.close()
         self.staging.clear()
 
     def reset(self) -> None:
@@ -80,11 +80,19 @@ class Editor:
             self.reset()  # a refused primitive may have begun a draft, which the next change would outdate
             return
         try:
-            with collector_paused(), self.workspace.atomic():
-                self.staging.apply()
-                for use in self.forward_uses:
-                    edit.node_builder.check_forward(self.workspace.state, use.body, use.consumer, use.forward)
+            with collector_paused():
+                self._apply_staged()
             self.log.apply_staged(explicit=explicit)
             self.handles.keep_staged()
         finally:
             self.reset()
+
+    def _apply_staged(self) -> None:
+        """Apply the drafts, unless a tensor that one of them used before it existed has turned out of another type."""
+        if not self.forward_uses:
+            self.staging.apply()
+            return
+        with self.workspace.atomic():
+            self.staging.apply()
+            for use in self.forward_uses:
+                edit.node_builder.check_forward(self.workspace.state, use.body, use.consumer, use.forward)

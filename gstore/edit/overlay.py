@@ -33,6 +33,12 @@ class Overlay(GraphReader):
         self.blobs = Blobs()
         self._bodies: dict[str, _OverlayBody] = {}
 
+    def close(self) -> None:
+        """End the mutation. The readers of bodies refer back to this one, and would wait for the garbage collector."""
+        self.is_open = False
+        self._bodies.clear()
+        self._head.forget_bodies()
+
     def require_open(self) -> None:
         """Raise StoreError if the mutation has ended."""
         if not self.is_open:
@@ -42,7 +48,8 @@ class Overlay(GraphReader):
     @property
     def head(self) -> RevisionReader:
         """The committed revision under the changes."""
-        self.require_open()
+        if not self.is_open:
+            self.require_open()
         return self._head
 
     def __reduce__(self) -> NoReturn:

@@ -30,7 +30,7 @@ def validate(state: State, delta: Delta, source: State | None) -> None:
 
     `source` is the file or revision that the delta copies from, if any.
     """
-    changed = {name: changes for name, changes in delta.bodies.items() if changes}
+    changed = {name: changes for name, changes in delta.bodies.items() if _may_be_invalid(changes)}
     faults = []
     for name in changed:
         faults += [replace(fault, function=name) for fault in _body_faults(state, name, delta, source)]
@@ -41,6 +41,11 @@ def validate(state: State, delta: Delta, source: State | None) -> None:
             faults += dangling.calls(state, delta, source)
     if faults:
         raise MutationError(*sorted(faults, key=lambda fault: _PRECEDENCE.index(fault.kind)))
+
+
+def _may_be_invalid(changes: BodyDelta) -> bool:
+    """Return False if the changes only give real nodes other devices."""
+    return not changes.only_moves_nodes() or any(row.stand_in for row in changes.nodes.opened())
 
 
 def _body_faults(state: State, name: str, delta: Delta, source: State | None) -> Iterator[Fault]:

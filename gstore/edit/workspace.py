@@ -54,6 +54,11 @@ class Workspace:
         self._undoable: list[Delta] = []  # what the open atomic blocks have applied
         self._atomic_depth = 0
 
+    def close(self) -> None:
+        """End the mutation, and break the cycles that would keep its rows until the next garbage collection."""
+        self.overlay.close()
+        self.state.shape_edits = dict
+
     def branch(self, head: RevisionReader | None = None) -> "Workspace":
         """Return a scratch workspace that starts as this one stands now, or at the revision `head`."""
         other = Workspace(head or self.overlay.head, self.state.custom_ops)

@@ -20,7 +20,7 @@ def log_entry(message: str, author: str | None, edits: list[dict[str, Any]] | No
         author_of(author),
         limits.checked_text(message, "message", most=None),
         _program(sys.argv[0] if sys.argv else ""),
-        json.dumps(edits),
+        json.dumps(edits) if edits else "[]",
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -221,20 +222,22 @@ def dropped_graphs(reads: Reads) -> list[tuple[str, Revision]]:
 
 
 @Statement
-def _revision_at(syntax: Syntax) -> sa.ClauseElement:
-    """Select the number of a graph's last revision at or before `time`."""
-    log = t.revisions.c
-    query = sa.select(log.number).where(log.graph == sa.bindparam("graph"), log.time <= sa.bindparam("time"))
-    return query.order_by(log.time.desc(), log.number.desc()).limit(const(1)).offset(const(0))
+def _time(syntax: Syntax) -> sa.ClauseElement:
+    """Select the time of one revision of a graph."""
+    query = sa.select(t.revisions.c.time)
+    return query.where(t.revisions.c.graph == sa.bindparam("graph"), t.revisions.c.number == sa.bindparam("number"))
 
 
 def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
     """Return the number of the revision that was the head at a time, or 0 if there was none yet."""
-    rows = reads.rows(_revision_at, graph=graph.id, time=time)
-    if not rows:
-        return 0
-    [(number,)] = rows
-    return int(number)
+
+    def time_of(number: int) -> int:
+        """Return a revision's time. Raise if the revision has gone."""
+        for (found,) in reads.rows(_time, graph=graph.id, number=number):
+            return int(found)
+        raise lost_revision(graph.name, number)
+
+    return bisect_right(range(1, head(reads, graph).number + 1), time, key=time_of)
 
 
 @Statement
@@ -343,8 +346,7 @@ def append_revision(
     number = parent.number + 1
     time = max(microseconds(datetime.now(UTC)), parent.time)  # clocks differ between machines, and get set back
     head_digest = rows_digest.finish(parent.digest, number, time, *entry)
-    texts = {key: [value] for key, value in entry._asdict().items()}
-    texts["digest"] = [head_digest]
-    session.insert(t.revisions, texts, graph=graph.id, number=number, time=time)
+    texts = {"author": entry.author, "message": entry.message, "program": entry.program, "edits": entry.edits}
+    session.insert(t.revisions, {"number": [number]}, graph=graph.id, time=time, digest=head_digest, **texts)
     set_head(session, graph, number)
     return Head(number, time, head_digest)

@@ -1,7 +1,8 @@
 """The hash chain over a graph's revisions. It is part of the storage format, and the same on every engine."""
 
 import json
-import struct
+import sys
+from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,8 +11,6 @@ from gstore.sql.session import Column
 
 OPENED = "opened"
 CLOSED = "closed"
-_ROWS_PER_BATCH = 10_000
-_NUMBER_BYTES = 8
 
 
 class _TableDigest(NamedTuple):
@@ -37,36 +36,30 @@ class RevisionDigest:
     def add(self, body: str, table: str, action: str, columns: Iterable[Column]) -> None:
         """Hash all the rows that the revision opened, or all that it closed, in one table of a body."""
         hasher = hashlib.sha256()
-        rows = 0
         for column in columns:
-            rows = len(column)
-            size, batches = _encode(column)
-            hasher.update(struct.pack("<q", size))
-            for batch in batches:
-                hasher.update(batch)
-        self._table_digests.append(_TableDigest(body, table, action, rows, hasher.hexdigest()))
+            data = _encode(column)
+            hasher.update(len(data).to_bytes(8, "little"))
+            hasher.update(data)
+        self._table_digests.append(_TableDigest(body, table, action, len(column), hasher.hexdigest()))
 
     def finish(self, parent: str, *log_fields: object) -> str:
         """Return the revision's digest, which also covers its parent's digest and its log entry."""
         return hash_values(parent, *log_fields, sorted(self._table_digests))
 
 
-def _encode(column: Column) -> tuple[int, Iterable[bytes]]:
-    """Return the size of a column's encoding, and the encoded bytes in batches."""
-    if isinstance(column[0], str):
-        data = "\0".join(column).encode()
-        return len(data), [data]
-    batches = (column[start : start + _ROWS_PER_BATCH] for start in range(0, len(column), _ROWS_PER_BATCH))
-    if isinstance(column[0], bytes):
-        return sum(map(len, column)), map(b"".join, batches)
-    return len(column) * _NUMBER_BYTES, map(_encode_numbers, batches)
-
-
-def _encode_numbers(numbers: Column) -> bytes:
-    """Encode numbers as little-endian 64-bit integers."""
-    if hasattr(numbers, "astype"):  # `isinstance` would import NumPy
-        return numbers.astype("<i8").tobytes()
-    return struct.pack(f"<{len(numbers)}q", *numbers)
+def _encode(column: Column) -> bytes:
+    """Encode a column: texts with NULs between them, bytes as they are, numbers as little-endian 64-bit integers."""
+    first = column[0]
+    if isinstance(first, str):
+        return "\0".join(column).encode()
+    if isinstance(first, bytes):
+        return b"".join(column)
+    if hasattr(column, "astype"):  # `isinstance` would import NumPy
+        return column.astype("<i8").tobytes()
+    numbers = array("q", column)
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return numbers.tobytes()
 
 
 def hash_values(*values: object) -> str:

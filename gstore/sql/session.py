@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gstore.sql.identity_check import RevisionRef, SeenHead
     from gstore.sql.objects.object_store import ObjectStore
 
+_MANY_ROWS = 1000  # `zip` needs an iterator for each row
+
 Row = tuple[Any, ...]
 Column: TypeAlias = "Sequence[Any] | NDArray[Any]"
 
@@ -34,6 +36,8 @@ class Reads(Protocol):
 
 def as_columns(rows: Sequence[Row]) -> list[Column]:
     """Transpose one or more rows into columns."""
+    if len(rows) < _MANY_ROWS:
+        return list(zip(*rows, strict=True))
     width = len(rows[0])
     return [list(map(itemgetter(index), rows)) for index in range(width)]
 
@@ -67,12 +71,10 @@ class Session(ABC):
     def execute(self, sql: str, parameters: Any = (), *, many: bool = False) -> list[Row]:
         """Run SQL text, and return its rows. With `many`, run it once for each set of parameters."""
         try:
-            cursor = self.connection.cursor()
             if many:
-                cursor.executemany(sql, parameters)
+                self.connection.cursor().executemany(sql, parameters)
                 return []
-            cursor.execute(sql, parameters)
-            return self._fetch(cursor)
+            return self._fetch(self.connection.execute(sql, parameters))
         except self.driver_error as error:
             raise self.explain(error) from error
 
@@ -106,7 +108,7 @@ class Session(ABC):
     def write(self, statement: Statement, /, **parameters: Any) -> None:
         """Run a statement that changes rows."""
         self._before_writing(1)
-        self.rows(statement, **parameters)
+        self.execute(*self.bind(statement, parameters))
 
     def write_each(self, statement: Statement, parameters: list[dict[str, Any]]) -> None:
         """Run a statement that changes rows, once for each of one or more sets of parameters."""

@@ -99,7 +99,7 @@ LIVE, DROPPED, COLLECTED = range(3)
 bodies = _table("bodies", "id", id=int, graph=int, name=str)
 _index(bodies, "by_name", "graph name", unique=True)
 
-# `time` is in microseconds since 1970.
+# `time` is in microseconds since 1970. It never falls as `number` grows, so it needs no index.
 revisions = _table(
     "revisions",
     "graph number",
@@ -112,7 +112,6 @@ revisions = _table(
     digest=str,
     edits=str,
 )
-_index(revisions, "by_time", "graph time number")
 
 tags = _table("tags", "graph name", graph=int, name=str, revision=int)
 

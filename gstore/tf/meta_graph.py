@@ -51,8 +51,8 @@ class MetaGraph:
     @property
     def absent_shards(self) -> list[str]:
         """The weight files that a TensorFlow.js model lacked when it was loaded."""
-        names: list[str] = json.loads(self._reader.part(parts.ABSENT_SHARDS) or "[]")
-        return names
+        data = self._reader.part(parts.ABSENT_SHARDS)
+        return list(json.loads(data)) if data else []
 
     @property
     def saver(self) -> proto.SaverDef:

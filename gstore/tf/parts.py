@@ -1,12 +1,12 @@
 """What each part of a graph is, for code that should not know how parts are keyed."""
 
-from enum import Enum
+from enum import StrEnum
 from typing import NamedTuple
 
 from gstore.core import parts
 
 
-class PartKind(Enum):
+class PartKind(StrEnum):
     """The kinds of part.
 
     Each value is the part's key, or the prefix of the keys if a graph can have many such parts.
@@ -51,7 +51,7 @@ class Part(NamedTuple):
     @property
     def key(self) -> str:
         """The key that the part is stored under."""
-        return f"{self.kind.value}{self.name}"
+        return self.kind + self.name
 
     @property
     def label(self) -> str:

@@ -59,7 +59,7 @@ class State:
         self.reader = reader
         self.custom_ops = custom_ops
         self.identity = identity
-        self.stored: State = stored or self
+        self._stored = stored
         # An open mutation sets this. It gives the ids, by body, of the nodes whose shapes it may have changed.
         self.shape_edits: Callable[[], Mapping[str, set[int]]] = dict
         # An open mutation sets this too. It logs the values that its user reads, since edits may be computed from them.
@@ -68,6 +68,11 @@ class State:
         self._cached_generation = reader.generation
         self._checkpoint: tf.checkpoint.tensors.Checkpoint | None = None
         self._part_changes = reader.part_changes
+
+    @property
+    def stored(self) -> State:
+        """The state that this one is derived from, or else itself."""
+        return self._stored or self
 
     @cached_property
     def ops(self) -> tf.ops.registry.Ops:

@@ -32,6 +32,7 @@ def upgrade():
     add_tensor_chunks()
     add_objects()
     add_notes()
+    op.drop_index("revisions_by_time", "revisions")  # times never fall, so a search can bisect the numbers
     if op.get_bind().dialect.name == "sqlite":
         add_statistics()
 

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from gstore.core.system.cleanup import always, on_fork
 
@@ -11,15 +11,17 @@ _RARE_THRESHOLD = 200_000  # new containers between two collections
 _pauses: set[object] = set()
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
+def collector_paused() -> AbstractContextManager[None]:
     """Turn the garbage collector off for the block.
 
     Only a caller that finds it on turns it off, and that caller always turns it on again. So no race can leave it off.
     """
-    if not gc.isenabled():
-        yield
-        return
+    return _pause() if gc.isenabled() else nullcontext()
+
+
+@contextmanager
+def _pause() -> Iterator[None]:
+    """Turn the garbage collector off for the block, and on afterwards."""
     pause = object()
 
     def resume() -> None:

@@ -53,26 +53,37 @@ class FileGraphLock:
     """One writer's hold on a graph of a store in a file. The system releases it if the writer dies.
 
     It locks bytes of SQLite's write-ahead log. That file is there for as long as any writer is connected, every writer
-    may open it for writing, and SQLite keeps no locks of its own on it.
+    may open it for writing, and SQLite keeps no locks of its own on it. It stays open from one turn to the next.
     """
 
     def __init__(self) -> None:
-        self._file: FileIO | None = None
+        self.log: FileIO | None = None  # while it is open
+        self._is_waiting = False
+        self._has_locks = False
 
-    def open(self, log: str) -> os.stat_result:
-        """Open the log, and return its status. Call `release` afterwards, even if this raises."""
-        self._file = locks.tracked(FileIO(log, "r+"))
-        return os.fstat(self._file.fileno())
+    def open(self, log: str, inode: tuple[int, int] | None) -> None:
+        """Open the log. Raise FileNotFoundError unless it has this device and inode."""
+        file = locks.tracked(FileIO(log, "r+"))
+        status = os.fstat(file.fileno())
+        if (status.st_dev, status.st_ino) != inode:
+            file.close()
+            raise FileNotFoundError(log)
+        self.log = file
 
     def try_to_acquire(self, key: int) -> bool:
-        """Take a graph's lock if it is free and nobody waits for it, and return whether that worked."""
-        assert self._file is not None
-        return locks.try_to_lock(self._file, partial(_lock_in_turn, key))
+        """Take a graph's lock if it is free and nobody waits for it, and return whether that worked.
+
+        Call `release` afterwards, even if this raises.
+        """
+        assert self.log is not None
+        self._has_locks = True
+        return locks.try_to_lock(self.log, partial(_lock_in_turn, key))
 
     def wait(self, key: int, held: Collection[int], timeout: float) -> None:
         """Wait for a graph's lock, or raise after `timeout` seconds. `held` are the keys that this thread has."""
-        file = self._file
+        file = self.log
         assert file is not None
+        self._is_waiting = True
         deadline = time.monotonic() + timeout
         if held:
             locks.acquire(file, partial(_lock_byte, _DEADLOCK_CHECK_BYTE), deadline, timeout)
@@ -83,12 +94,22 @@ class FileGraphLock:
         locks.wait_to_lock(file, partial(_lock_in_turn, key), deadline, timeout)
         if held:
             _unlock(file, _WAIT_BYTES)
+        self._is_waiting = False
 
     def release(self) -> None:
-        """Unlock and close the log, if it is open. It may be called twice."""
-        if self._file is not None and not self._file.closed:
-            _unlock(self._file, 0)  # closing is not enough while a waiting thread has a duplicate of the descriptor
-            self._file.close()
+        """Give up the lock, or the wait for it. It may be called twice."""
+        if self._has_locks and self.log:
+            _unlock(self.log, 0)  # closing is not enough while a waiting thread has a duplicate of the descriptor
+        self._has_locks = False
+        if self._is_waiting:  # only closing gives up a wait; see wait_to_lock
+            self.close()
+
+    def close(self) -> None:
+        """Close the log, if it is open. It may be called twice."""
+        if self.log:
+            self.log.close()
+        self.log = None
+        self._is_waiting = False
 
 
 def _lock_in_turn(key: int, file: FileIO, blocks: bool) -> None:

@@ -44,30 +44,48 @@ def deadlock() -> StoreError:
 
 
 class WriteLock:
-    """One writer's hold on the write lock of a SQLite file.
+    """One writer's hold on the write lock of a SQLite file. Its lock files stay open from one turn to the next.
 
     The next writer in line holds a second lock while it waits, so that the last writer cannot cut back in.
     """
 
     def __init__(self) -> None:
         self._files: list[FileIO] = []
+        self._is_waiting = False
+        self._is_held = False
 
     def acquire(self, database: Path, timeout: float) -> None:
         """Wait for the write lock, or raise after `timeout` seconds. Call `release` afterwards, even if this raises."""
         if not _HAS_FLOCK:
             return
+        self._is_waiting = True
+        if not self._files:
+            for suffix in ("-queue", "-lock"):
+                self._files.append(tracked(FileIO(f"{database}{suffix}", opener=_open_or_create)))
+        queue_file, lock_file = self._files
         deadline = time.monotonic() + timeout
-        for suffix in ("-queue", "-lock"):
-            file = tracked(FileIO(f"{database}{suffix}", opener=_open_or_create))
-            self._files.append(file)
-            acquire(file, _lock_whole, deadline, timeout)
-        queue_file, _ = self._files
-        _unlock(queue_file)
+        acquire(queue_file, _lock_whole, deadline, timeout)
+        acquire(lock_file, _lock_whole, deadline, timeout)
+        fcntl.flock(queue_file, fcntl.LOCK_UN)
+        self._is_held = True
+        self._is_waiting = False
 
     def release(self) -> None:
+        """Give up the lock, or the wait for it. It may be called twice."""
+        if self._is_waiting:  # only closing gives up a wait; see wait_to_lock
+            self.close()
+        elif self._is_held:
+            _, lock_file = self._files
+            fcntl.flock(lock_file, fcntl.LOCK_UN)
+            self._is_held = False
+
+    def close(self) -> None:
         """Unlock and close the lock files. It may be called twice."""
+        self._is_held = False
         for file in self._files:
             _unlock(file)
+        self._files = []
+        self._is_waiting = False
 
 
 @contextmanager

@@ -15,14 +15,14 @@ from gstore.core.system.cleanup import call_and_release
 from gstore.sql import identity_check, migrate
 from gstore.sql.database import RESTORE, Database, OpenOptions
 from gstore.sql.engines import graph_locks, locks
-from gstore.sql.engines.sqlite_insert import inserts
+from gstore.sql.engines.sqlite_insert import insert_values
 from gstore.sql.engines.sqlite_json_insert import as_items, insert_items
 from gstore.sql.engines.sqlite_query import run_query
 from gstore.sql.identity_check import RevisionRef, SeenHead
 from gstore.sql.lazy import sa
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session
-from gstore.sql.statements import Expression, Statement, Syntax
+from gstore.sql.statements import Expression, Statement, StreamingStatement, Syntax
 from gstore.sql.tables import Table
 
 C = TypeVar("C", bound=sqlite3.Connection)
@@ -110,7 +110,13 @@ class SqliteSession(Session):
         """Run a statement, and return its rows."""
         if self.checked_head:
             return self._database.checked_rows(self, self.checked_head, statement, parameters)
-        return self.execute(*self.bind(statement, parameters))
+        rows = self.execute(*self.bind(statement, parameters))
+        if isinstance(statement, StreamingStatement):
+            self.free_pages()
+        return rows
+
+    def free_pages(self) -> None:
+        """Give back the memory of the pages that a streaming statement has read."""
 
     def _bind_list(self, values: list[Any]) -> str:
         """Return a list as JSON text."""
@@ -121,9 +127,8 @@ class SqliteSession(Session):
         items = as_items(columns) if count >= _ROWS_WORTH_JSON else None
         if items:
             insert_items(self.execute, table.name, items, constants)
-            return
-        for insert in inserts(table.name, columns, constants, count):
-            self.execute(insert.sql, insert.values)
+        else:
+            insert_values(self.execute, table.name, columns, constants, count)
 
     def new_ids(self, table: Table, count: int) -> Sequence[int]:
         """Return the ids after the highest that the table ever had. SQLite has one writer, so no other takes them."""
@@ -259,6 +264,7 @@ class SqliteDatabase(Database):
         parameters: Mapping[str, Any],
     ) -> list[Row]:
         """Connect a session, and run one statement with the identity check, or the check alone."""
+        assert isinstance(session, SqliteSession)
         self._lend(session)
         if statement is None:
             self._check_identity(session, revision_ref)
@@ -266,7 +272,11 @@ class SqliteDatabase(Database):
         return self.checked_rows(session, revision_ref, statement, parameters)
 
     def checked_rows(
-        self, session: Session, revision_ref: RevisionRef | None, statement: Statement, parameters: Mapping[str, Any]
+        self,
+        session: SqliteSession,
+        revision_ref: RevisionRef | None,
+        statement: Statement,
+        parameters: Mapping[str, Any],
     ) -> list[Row]:
         """Run a statement outside any transaction, and return its rows. Raise unless the identity check passes.
 
@@ -278,6 +288,8 @@ class SqliteDatabase(Database):
         rows = session.execute(_with_identity_check(sql), bound)
         if not rows:  # a file never lags, so what it has now it also had during the read
             self._check_identity(session, revision_ref)
+        if isinstance(statement, StreamingStatement):
+            session.free_pages()
         return rows
 
     def _stored_format(self, session: Session) -> str | None:

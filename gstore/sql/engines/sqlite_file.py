@@ -16,17 +16,10 @@ from gstore.core.system import permissions, store_files
 from gstore.core.system.cleanup import always
 from gstore.sql import migrate
 from gstore.sql.database import OpenOptions, no_store
-from gstore.sql.engines import graph_locks, locks, store_file, wal_tokens
+from gstore.sql.engines import graph_locks, locks, open_log, store_file, wal_tokens
 from gstore.sql.engines.pool import Pool
-from gstore.sql.engines.sqlite import SqliteDatabase, roll_back
-from gstore.sql.engines.sqlite_file_session import (
-    MAPPED_BYTES,
-    FileConnection,
-    FileSession,
-    is_stale,
-    unmap_after,
-    without_waiting,
-)
+from gstore.sql.engines.sqlite import SqliteDatabase
+from gstore.sql.engines.sqlite_file_session import MAPPED_BYTES, FileConnection, FileSession, is_stale, without_waiting
 from gstore.sql.engines.store_file import Access, Stamp, StoreFile
 from gstore.sql.identity_check import RevisionRef
 from gstore.sql.session import Row, Session
@@ -54,7 +47,8 @@ class FileDatabase(SqliteDatabase):
         self._file = StoreFile(self.path)
         self._file.refuse_foreign_log()
         self._stamp_at_last_token: Stamp | None = None
-        self._pool = Pool(self._connect, roll_back, self._on_inherited)
+        self._log_size = 0  # before the last commit
+        self._pool = Pool(self._connect, FileConnection.reset, self._on_inherited)
         _open_databases[id(self)] = self
 
     def open(self) -> None:
@@ -151,7 +145,7 @@ class FileDatabase(SqliteDatabase):
         if not self.options.may_create:
             raise no_store(f"there is no store at {self.label!r}")
         write_lock = locks.WriteLock()
-        with always(write_lock.release):
+        with always(write_lock.close):
             write_lock.acquire(path, self.options.timeout)
             store_file.create(path, self.options.file_mode)
 
@@ -216,11 +210,8 @@ class FileDatabase(SqliteDatabase):
         return connection.is_stale() or connection.access != self._file.access(readonly=self.options.readonly)
 
     def _end(self, session: Session) -> None:
-        """Hand the connection back to the pool, and release the session's locks."""
-        assert isinstance(session, FileSession)
+        """Hand the connection back to the pool, which releases its locks."""
         self._pool.take_back(session)
-        session.write_lock.release()
-        session.graph_lock.release()
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
@@ -257,7 +248,6 @@ class FileDatabase(SqliteDatabase):
         for _ in range(_READ_ATTEMPTS):
             try:
                 rows = super()._read_in_session(session, revision_ref, statement, parameters)
-                unmap_after(statement, session)
                 if not is_stale(session):
                     return rows
             except Error:
@@ -286,44 +276,42 @@ class FileDatabase(SqliteDatabase):
         return StoreError.of(kind, f"{problem}: {error.filename!r}")
 
     def _lock_for_writing(self, session: Session, timeout: float) -> None:
-        """Wait for the file's write lock, and then connect the session unless it is. Raise if it cannot be written."""
-        assert isinstance(session, FileSession)
+        """Connect the session unless it is, and wait for the file's write lock. Raise if it cannot be written."""
         if session.connection is None:
-            self._check_usable()
             self._require_writable()
+            self._lend(session)
         session.locks_store = True
         try:
-            session.write_lock.acquire(self.path, timeout)
+            session.connection.write_lock.acquire(self.path, timeout)
         except OSError as error:
             raise self._cannot_lock(error) from None
-        if session.connection is None:
-            self._lend(session)
-        else:
-            self._check_usable()
+        self._check_usable()
 
     def _wait_for_graph(self, session: Session, key: int, timeout: float) -> None:
         """Connect a session, and wait for a graph's lock. On a system that has none, lock the whole store instead."""
-        assert isinstance(session, FileSession)
         if not graph_locks.HAS_RANGE_LOCKS:
             self._lock_store(session)
             return
         self._require_writable()
         self._lend(session)  # first, since a connection keeps the log in place, and the lock is on the log
+        lock = session.connection.graph_lock
+        if lock.log is None:
+            self._open_graph_lock(session)
+        if not lock.try_to_acquire(key):
+            lock.wait(key, self._outer_locks(session), timeout)
+            self._check_usable()
+
+    def _open_graph_lock(self, session: Session) -> None:
+        """Open the log for the locks of graphs. Raise if it is not the one that the session's connection has."""
         self._open_log(session)
-        log_inode = session.connection.log_inode
+        connection = session.connection
         try:
-            status = session.graph_lock.open(self._file.log_name)
-            is_our_log = (status.st_dev, status.st_ino) == log_inode
+            connection.graph_lock.open(self._file.log_name, connection.log_inode)
         except FileNotFoundError:
-            is_our_log = False
+            self._file.check_log(connection.log_inode)  # so that every handle knows
+            raise self.replaced() from None
         except OSError as error:
             raise self._cannot_lock(error) from None
-        if not is_our_log:
-            self._file.check_log(log_inode)  # so that every handle knows
-            raise self.replaced()
-        if not session.graph_lock.try_to_acquire(key):
-            session.graph_lock.wait(key, self._outer_locks(session), timeout)
-            self._check_usable()
 
     def _begin_upgrade(self, session: Session) -> None:
         """Take the file's write lock, and begin a transaction that changes the format."""
@@ -374,8 +362,7 @@ class FileDatabase(SqliteDatabase):
     def _commit(self, session: Session) -> None:
         """Commit, with a new token for the log if one is due. Raise if the file or its log was replaced."""
         assert isinstance(session, FileSession)
-        log_inode = session.connection.log_inode
-        if not self._file.check_log(log_inode):
+        if not session.connection.is_in_place():
             raise self.replaced()
         if not session.locks_store:  # it never began to write
             return
@@ -386,13 +373,15 @@ class FileDatabase(SqliteDatabase):
         writes_token = may_restart_log and needs_token
         if writes_token:
             self._write_next_token(session)
+        if log := session.connection.graph_lock.log:
+            self._log_size = open_log.grow_ahead(log, self._log_size)
         session.execute("COMMIT")
         if writes_token:
             self._stamp_at_last_token = stamp
         if session.is_upgrade:  # puts the identity in the file itself, where StoreFile looks for it
             session.execute("PRAGMA wal_checkpoint(PASSIVE)")
         self._file.remember_log()
-        if not self._file.check_log(log_inode):
+        if not session.connection.is_in_place():
             problem = f"the store {self.label!r} was deleted, moved or replaced during the commit"
             advice = Advice("open it again, and read the log before trying again")
             raise StoreError.of("unknown_outcome", problem, advice=advice)

@@ -6,17 +6,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from gstore.core.system.cleanup import always
-from gstore.sql.engines import graph_locks, locks
-from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession
+from gstore.sql.engines import graph_locks, locks, open_log
+from gstore.sql.engines.sqlite import SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
-from gstore.sql.session import Row, Session
-from gstore.sql.statements import Statement, StreamingStatement
+from gstore.sql.session import Session
 
 MAPPED_BYTES = 2_147_418_112  # reading through a memory map saves a copy, and the system reads ahead
 
 
 class FileConnection(sqlite3.Connection):
-    """A connection that remembers how it opened the store's file, and the state that the file was in."""
+    """A connection with its own hold on the locks. It remembers how it opened the store's file, and in what state."""
 
     file: StoreFile | None = None
     access = Access.WRITE
@@ -24,12 +23,34 @@ class FileConnection(sqlite3.Connection):
     log_inode: Inode | None = None  # None unless it is in WAL mode
     changes_without_log = 0  # of the file, when it was opened
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self.graph_lock = graph_locks.FileGraphLock()
+        self.write_lock = locks.WriteLock()
+        super().__init__(*arguments, **options)
+
+    def reset(self) -> bool:
+        """Roll back any open transaction, release the locks, and return whether the connection can be used again."""
+        is_reusable = roll_back(self)
+        self.write_lock.release()
+        self.graph_lock.release()
+        return is_reusable
+
+    def is_in_place(self) -> bool:
+        """Return whether the file is in place, and this connection's log is still the one that other processes find."""
+        assert self.file is not None
+        log = self.graph_lock.log
+        if log and open_log.present_name(log) == self.file.log_name:
+            return self.file.is_in_place()
+        return self.file.check_log(self.log_inode)
+
     def is_stale(self) -> bool:
         """Return whether a writer has changed the file under a connection that takes it to be frozen."""
         return self.access is Access.READ_FROZEN and self.file is not None and self.file.stamp() != self.stamp
 
     def close(self) -> None:
-        """Close the connection, after detaching its log if the file was moved or replaced."""
+        """Close the connection and its lock files, after detaching its log if the file was moved or replaced."""
+        self.write_lock.close()
+        self.graph_lock.close()
         if self.file is None or self.access is not Access.WRITE:
             super().close()
             return
@@ -41,29 +62,15 @@ class FileConnection(sqlite3.Connection):
 
 
 class FileSession(SqliteSession):
-    """A session on a SQLite file, which can hold a graph's lock and the file's write lock."""
+    """A session on a SQLite file."""
 
-    def __init__(self, database: SqliteDatabase) -> None:
-        super().__init__(database)
-        self.graph_lock = graph_locks.FileGraphLock()
-        self.write_lock = locks.WriteLock()
-        self.is_upgrade = False
+    is_upgrade = False
 
-    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
-        """Run a statement and return its rows, and free the mapped pages if it streams."""
-        rows = super().rows(statement, **parameters)
-        unmap_after(statement, self)
-        return rows
-
-
-def unmap_after(statement: Statement | None, session: Session) -> None:
-    """Renew the connection's memory map after a streaming statement.
-
-    Each page that was read through the map counts as the process's memory, until the map is made anew.
-    """
-    if isinstance(statement, StreamingStatement) and session.connection.access is not Access.READ_FROZEN:
-        session.execute("PRAGMA mmap_size = 0")
-        session.execute(f"PRAGMA mmap_size = {MAPPED_BYTES}")
+    def free_pages(self) -> None:
+        """Renew the connection's memory map. Until then, each page that was read through it counts as memory."""
+        if self.connection.access is not Access.READ_FROZEN:
+            self.execute("PRAGMA mmap_size = 0")
+            self.execute(f"PRAGMA mmap_size = {MAPPED_BYTES}")
 
 
 def is_stale(session: Session) -> bool:

@@ -1,8 +1,9 @@
 """Inserting many rows into SQLite with few statements, each of which has a long VALUES list."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import Any
 
 from gstore.sql.session import Column, as_list
 
@@ -11,27 +12,26 @@ Constants = Mapping[str, int | str]
 _MOST_VARIABLES = 32_000  # SQLite allows 32,766
 
 
-class Insert(NamedTuple):
-    """One INSERT statement, with the values of its parameters."""
-
-    sql: str
-    values: list[Any]
-
-
-def inserts(table: str, columns: Mapping[str, Column], constants: Constants, count: int) -> Iterator[Insert]:
-    """Yield the statements that insert `count` rows. `constants` are the columns that all the rows share."""
-    width = len(columns)
-    start = 0
+def insert_values(
+    execute: Callable[[str, Sequence[Any]], object],
+    table: str,
+    columns: Mapping[str, Column],
+    constants: Constants,
+    count: int,
+) -> None:
+    """Insert `count` rows. `constants` are the columns that all the rows share."""
+    names = tuple(columns), tuple(constants)
+    shared = tuple(constants.values())
+    rows = zip(*map(as_list, columns.values()), strict=True)
     # A statement is prepared for each number of rows, so a size is used only if it would run a few times.
-    sizes = [size for size in (_MOST_VARIABLES // width, 100) if 4 * size <= count]
-    for size in (*sizes, 1):
-        sql = _insert_sql(table, tuple(columns), tuple(constants), size)
-        while count - start >= size:
-            values: list[Any] = [*constants.values()] + [0] * (size * width)
-            for first, column in enumerate(columns.values(), len(constants)):
-                values[first::width] = as_list(column[start : start + size])
-            yield Insert(sql, values)
-            start += size
+    for size in (_MOST_VARIABLES // len(columns), 100):
+        if 4 * size <= count:
+            statements, count = divmod(count, size)
+            for _ in range(statements):
+                execute(_insert_sql(table, *names, size), (*shared, *chain.from_iterable(islice(rows, size))))
+    sql = _insert_sql(table, *names, 1)
+    for row in rows:
+        execute(sql, shared + row)
 
 
 @lru_cache(maxsize=256)

@@ -70,7 +70,7 @@ class StoreFile:
         self._status = FileStatus.IN_PLACE
         self._stamp = self.stamp()
         self._header = self._read_header()
-        self._log_as_left: Stamp | None = None
+        self._left_log_at = 0  # in nanoseconds, like the times of files
         self.changes_without_log = 0  # how often the file changed with no log to tell SQLite's caches about it
 
     def refuse_foreign_log(self) -> None:
@@ -99,8 +99,8 @@ class StoreFile:
         return stamp.inode if stamp else None
 
     def remember_log(self) -> None:
-        """Remember the log as this process leaves it, to tell later whether anyone else has written there."""
-        self._log_as_left = stamp_of(self.log_name)
+        """Remember when this process leaves the log, to tell later whether anyone else has written there."""
+        self._left_log_at = time.time_ns()
 
     def is_writable(self) -> bool:
         """Return whether this process may write the file, and make files beside it."""
@@ -142,7 +142,8 @@ class StoreFile:
         """
         log = stamp_of(self.log_name)
         is_ours = log is not None and log.inode == log_inode
-        successor_may_use_it = is_ours and log != self._log_as_left and self.path.exists()
+        was_written_since = log is not None and log.modified > self._left_log_at
+        successor_may_use_it = is_ours and was_written_since and self.path.exists()
         if self._status not in (FileStatus.MOVED, FileStatus.OVERWRITTEN) or successor_may_use_it:
             return
         with suppress(OSError, sqlite3.Error):
@@ -165,7 +166,7 @@ class StoreFile:
 
     def _inspect_written_file(self, stamp: Stamp) -> None:
         """Find out whether the file was written by a checkpoint, or overwritten by something like `cp`."""
-        header = self._read_header()
+        header = self._read_header(self._header)
         if header is None:
             return
         if self._header is not None and header != self._header:
@@ -181,13 +182,18 @@ class StoreFile:
         """Return whether the log does not belong to the file. A checkpoint meanwhile voids the comparison."""
         return wal_tokens.is_foreign(self.log, header) and self._read_header() == header
 
-    def _read_header(self) -> FileHeader | None:
-        """Read the file itself, whatever its log holds. Return None if there is no telling just now."""
+    def _read_header(self, earlier: FileHeader | None = None) -> FileHeader | None:
+        """Read the file itself, whatever its log holds. Return None if there is no telling just now.
+
+        A file whose token follows that of an `earlier` header has its identity, which is slow to read.
+        """
         uri = f"{self.path.as_uri()}?{Access.READ_FROZEN.value}"
         try:
             with closing(sqlite3.connect(uri, uri=True)) as connection:
                 [(token,)] = connection.execute("PRAGMA user_version")
                 [(schema_version,)] = connection.execute("PRAGMA schema_version")
+                if earlier and earlier.identity and token == wal_tokens.next_token(earlier.token, earlier.identity):
+                    return FileHeader(earlier.identity, token, schema_version)
                 return FileHeader(_identity_in(connection), token, schema_version)
         except sqlite3.Error as error:
             if error_code(error) == sqlite3.SQLITE_NOTADB:

@@ -17,6 +17,7 @@ from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.sql.tables import Table
 
 FEW_EDGES = 40
+_FEW_TEXTS = 10  # more are quicker to check together
 _LAST_CHARACTER = chr(0x10FFFF)
 _SURROGATES = range(0xD800, 0xE000)
 
@@ -24,9 +25,10 @@ _SURROGATES = range(0xD800, 0xE000)
 def storable_texts(texts: Collection[str]) -> list[str]:
     """Return the texts that an engine can store. Any other names no node, and must not reach a driver."""
     listed = list(texts)
-    with suppress(TypeError):  # one of them is no text
-        if not limits.text_problem("".join(listed), most=None) and limits.are_short(listed):
-            return listed
+    if len(listed) > _FEW_TEXTS:
+        with suppress(TypeError):  # one of them is no text
+            if not limits.text_problem("".join(listed), most=None) and limits.are_short(listed):
+                return listed
     return [text for text in listed if not limits.text_problem(text)]
 
 

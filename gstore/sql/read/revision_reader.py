@@ -52,8 +52,9 @@ class RevisionReader(GraphReader):
         self, database: Database, graph: GraphRecord, revision_ref: RevisionRef, session: Session | None = None
     ) -> None:
         """Read through `session` if a transaction is open, and otherwise borrow a connection for each statement."""
-        self._known_parts = database.committed_parts.get(revision_ref) if session else None
-        super().__init__(self._known_parts and self._known_parts.decoded)
+        known = database.committed_parts.get(revision_ref) if session else None
+        super().__init__(known and known.decoded)
+        self._parts = known.digests if known else None
         self.database = database
         self.graph = graph
         self.revision_ref = revision_ref
@@ -106,15 +107,14 @@ class RevisionReader(GraphReader):
             self._readers[name] = _BodyReader(self, name, self.body_id(name))
         return self._readers[name]
 
-    @cached_property
-    def _parts(self) -> Mapping[str, str]:
-        """The digest of each part by key. A transaction reuses those of this store's last commit, if it can."""
-        if self._known_parts:
-            return self._known_parts.digests
-        return dict(self.reads.rows(lookups.parts, body=self.graph.main, revision=self.revision))
+    def forget_bodies(self) -> None:
+        """Drop the readers of bodies, with the rows that they remember."""
+        self._readers.clear()
 
     def parts(self) -> Mapping[str, str]:
         """Return the digest of each part, by key."""
+        if self._parts is None:
+            self._parts = dict(self.reads.rows(lookups.parts, body=self.graph.main, revision=self.revision))
         return self._parts
 
     def chunks(self, digest: str) -> Iterator[bytes]:
@@ -129,7 +129,7 @@ class RevisionReader(GraphReader):
     @cached_property
     def _header_digests(self) -> set[str]:
         """The digests of the parts that hold function headers."""
-        return {digest for key, digest in self._parts.items() if key.startswith(FUNCTION)}
+        return {digest for key, digest in self.parts().items() if key.startswith(FUNCTION)}
 
     def _header_read_ahead(self, digest: str) -> bytes | None:
         """Return a blob's bytes if it is a function header that was read together with the others, or else None."""
@@ -220,9 +220,10 @@ class _BodyReader(BodyReader):
             return self._read_named(names)
         unknown = [name for name in names if name not in known]
         if unknown:
-            rows = self._remember(self._read_named(unknown))
+            rows = self._read_named(unknown)
             known |= dict.fromkeys(unknown)
-            known |= {row.name: row for row in rows}
+            for row in rows:
+                known[row.name] = self._by_id[row.id] = row
         return list(dict.fromkeys(filter(None, map(known.__getitem__, names))))
 
     def _read_named(self, names: Collection[str]) -> list[NodeRow]:

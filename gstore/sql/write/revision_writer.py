@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -171,10 +170,10 @@ class RevisionWriter:
     def _stored_ids(self, body: str, nodes: list[int]) -> _StoredIds:
         """Return the ids in the live rows of one or more nodes, in the order of the nodes' ids."""
         [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=nodes)
-        ids, *others = json.loads(f"[[{'],['.join(texts)}]]")
-        if ids != sorted(ids):  # no engine promises an order
-            ids, *others = as_columns(sorted(zip(ids, *others, strict=True)))
-        return _StoredIds(ids, *others)
+        stored = _StoredIds(*[list(map(int, text.split(","))) for text in texts])
+        if stored.nodes != sorted(stored.nodes):  # no engine promises an order
+            return _StoredIds(*map(list, as_columns(sorted(zip(*stored, strict=True)))))
+        return stored
 
     def _open_nodes(self, body: str, nodes: list[NodeRow], known: _Ids) -> None:
         """Insert the rows of nodes, with any labels and attribute sets that are new. `known` has all their names."""

@@ -143,6 +143,11 @@ def node_warnings(ops: Ops, op: str, device: str, attrs: bytes) -> Iterator[Prob
         yield custom_op(op)
     if definition is not None:
         yield from _unknown_attrs(definition, attrs)
+    yield from device_warnings(ops, op, device, attrs)
+
+
+def device_warnings(ops: Ops, op: str, device: str, attrs: bytes) -> Iterator[Problem]:
+    """Yield the reason why TensorFlow would be unable to place such a node on a device, if there is one."""
     if not _DEVICE.fullmatch(device):
         yield Problem("bad_device", f"device {device!r} does not parse; one that does is '/device:GPU:0'", device)
     elif op in builtin_ops() and _ON_CPU.search(device) and not _has_cpu_kernel(op, ops.attrs(op, attrs)):

@@ -44,17 +44,11 @@ def _badly_labelled(change: BodyChange, sound: set[Hashable]) -> set[int]:
     """Return the nodes whose new name or device has a warning. This reads nothing, however many nodes moved."""
     moved = [new for old, new in change.relabelled if new.device != old.device]
     untried = {(row.op, row.device, row.attrs) for row in moved} - sound
-    misplaced = {each for each in untried if _has_device_warning(change.new_state, *each)}
+    misplaced = {each for each in untried if any(rules.device_warnings(change.new_state.ops, *each))}
     remember(sound, untried - misplaced)
     found = {row.id for row in moved if (row.op, row.device, row.attrs) in misplaced} if misplaced else set()
     renamed = [new for old, new in change.relabelled if new.name != old.name]
     return found | {row.id for row in renamed if not rules.is_good_name(row.name)}
-
-
-def _has_device_warning(state: State, op: str, device: str, attrs: bytes) -> bool:
-    """Return whether a node has a warning on a device that it lacks without one."""
-    with_device, without = (list(rules.node_warnings(state.ops, op, each, attrs)) for each in (device, ""))
-    return with_device != without
 
 
 def _has_same_outputs(state: State, old: NodeRow, new: NodeRow) -> bool:

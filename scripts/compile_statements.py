@@ -1,6 +1,7 @@
-"""Write gstore/sql/compiled.json: the text of each statement that a lookup or an everyday command may run on SQLite.
+"""Write the SQL that gstore ships for SQLite, so that it need not import SQLAlchemy or Alembic.
 
-Run it after changing one of them. A test fails until then.
+`compiled.json` has each statement that a lookup or an everyday command may run, and `sqlite_tables.sql` has what the
+migrations make. Run it after changing a statement or a migration. A test fails until then.
 """
 
 import inspect
@@ -8,11 +9,13 @@ import json
 from collections.abc import Iterator
 from itertools import product, starmap
 
-from gstore.sql import catalog, identity_check, notes
+from gstore.sql import catalog, identity_check, migrate, notes
 from gstore.sql import tables as t
 from gstore.sql.blobs import blob_reads, blob_writes, chunk_writes, interning, tensor_chunks
+from gstore.sql.database import UPGRADE, OpenOptions
 from gstore.sql.derived import blame_cache, head
 from gstore.sql.engines.sqlite import SqliteSession
+from gstore.sql.engines.sqlite_memory import MemoryDatabase
 from gstore.sql.read import bulk, changed_nodes, changes, links, lookups, small_bodies, snapshots
 from gstore.sql.statements import SHIPPED, Statement
 from gstore.sql.write import closing, moving, revision_writer
@@ -79,5 +82,18 @@ def compiled() -> dict[str, str]:
     }
 
 
+def tables() -> str:
+    """Return the statements that make what the migrations make of an empty SQLite database, but for its identity."""
+    database = MemoryDatabase(OpenOptions(timeout=0, readonly=False, create=True, cache_bytes=0))
+    with database.transaction(UPGRADE) as session:
+        migrate.upgrade(session, None, "sqlite://")
+        session.execute("DELETE FROM store_identity")
+        _begin, *statements, _commit = session.connection.iterdump()
+    database.close()
+    lines = "\n".join(statements).expandtabs(4).splitlines()
+    return "".join(f"{line.rstrip()}\n" for line in ["-- Written by scripts/compile_statements.py.", *lines])
+
+
 if __name__ == "__main__":
     SHIPPED.write_text(json.dumps(compiled(), indent=1, sort_keys=True) + "\n")
+    migrate.SQLITE_TABLES.write_text(tables())

@@ -170,7 +170,7 @@ def in_own_process(names: list[str]) -> dict[str, dict[str, list[int | None]]]:
 
 
 if __name__ == "__main__":
-    ops = sorted(name for name in cpu_kernels() if name in builtin_ops() and not name.startswith("_"))
+    ops = sorted(name for name in builtin_ops() if cpu_kernels(name) and not name.startswith("_"))
     table = {}
     for start in range(0, len(ops), OPS_PER_PROCESS):
         table |= in_own_process(ops[start : start + OPS_PER_PROCESS])

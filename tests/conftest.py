@@ -15,7 +15,6 @@ import servers
 from click.testing import CliRunner
 from graphs import graph_def
 from places import monday, temporary, tuesday  # noqa: F401  (fixtures)
-from quick_stores import quick_stores, replay_migrations  # noqa: F401  (fixtures)
 from sessions import before_statement, postgres_plan, statements, steps  # noqa: F401  (fixtures)
 
 import gstore

@@ -114,9 +114,9 @@ class Graph(HistoryOperations[int | None]):
             base_ref, overwrite, dry_run, review, metadata=sql.metadata.checked(metadata)
         )
         entry = history.entries.log_entry(message, author)
+        mutation_class = api.mutation.Mutation  # imported now, and not while other writers wait
         with edit.commit.editing(self._database, self._record, self._ops, entry, options) as editor:
-            context = edit.context.EditContext(editor.workspace, MAIN)
-            yield api.mutation.Mutation(editor, context)
+            yield mutation_class(editor, edit.context.EditContext(editor.workspace, MAIN))
 
     def _base_revision_ref(self, base: View | RevisionLike | None) -> RevisionRef | None:
         """Resolve the `base` of a mutation. Raise if it is a view of anything but a revision of this graph."""

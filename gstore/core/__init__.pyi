@@ -1,5 +1,4 @@
 # These modules are imported when they are first used as attributes of the package.
-from . import arrays as arrays
 from . import attr_sets as attr_sets
 from . import attr_values as attr_values
 from . import byte_planes as byte_planes

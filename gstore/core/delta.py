@@ -115,10 +115,11 @@ class BodyDelta:
         return BodyDelta(listed.nodes.inverted(), listed.edges.inverted(), listed.references.inverted())
 
     def only_moves_nodes(self) -> bool:
-        """Return whether these changes are only to devices."""
+        """Return whether these changes are only to the devices of real nodes."""
         if self.edges or self.references or self.removal:
             return False
-        return all(old and new and old.differs_only_in_device(new) for old, new in self.nodes.values())
+        pairs = self.nodes.values()
+        return all(old and new and not new.stand_in and old.differs_only_in_device(new) for old, new in pairs)
 
     def row_count(self) -> int:
         """Return how many node and edge rows these changes open or close."""
@@ -186,13 +187,11 @@ class Delta:
     bodies: dict[str, BodyDelta] = field(default_factory=_Bodies)
     parts: Changes[str, str] = field(default_factory=Changes)
     renaming: Renaming = NO_RENAMING  # of functions; it follows from the change to the part of storage names
+    # Set only if it surely changes nothing but devices. Few steps of a commit then have anything to do.
+    only_moves_nodes: bool = field(default=False, compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.parts) or any(self.bodies.values())
-
-    def only_moves_nodes(self) -> bool:
-        """Return whether the delta changes nothing but devices. Few steps of a commit then have anything to do."""
-        return not self.parts and all(map(BodyDelta.only_moves_nodes, self.bodies.values()))
 
     def resorted_bodies(self) -> set[str]:
         """Return the names of the bodies whose stored order differs."""

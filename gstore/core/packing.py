@@ -13,6 +13,7 @@ from gstore.core.arrays import DictionaryColumn, Ints, ints
 from gstore.core.columns import Columns, Edges
 from gstore.core.names import NodeNames
 from gstore.core.system.lazy import np
+from gstore.core.system.threads import map_on_both_cores
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,6 +25,7 @@ _FRAME_SECTIONS = ("frame numbers", "frame enters", "frame parents")
 _MEMO_KEPT = ("order", "fed", *_FRAME_SECTIONS)
 _END = "\0"  # follows each string; no op, device or input suffix holds it
 _NUMBER_BYTES = 4
+_BYTES_PER_ROW = 20  # of a node with its edges, once compressed
 
 
 def pack(columns: Columns) -> Sections:
@@ -31,7 +33,7 @@ def pack(columns: Columns) -> Sections:
     return {name: _compressed(data) for name, data in plain_sections(columns)}
 
 
-def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
+def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes | bytearray]]:
     """Yield each section's name and uncompressed bytes, one at a time to save memory.
 
     Columns that hold the same graph always give the same sections.
@@ -51,35 +53,39 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
     yield from ((name, _as_differences(array)) for name, array in numbers.items())
 
 
-def _name_sections(names: NodeNames) -> Iterator[tuple[str, bytes]]:
+def _name_sections(names: NodeNames) -> Iterator[tuple[str, bytes | bytearray]]:
     """Yield the two sections that hold the nodes' names and their sizes."""
     spans = names.spans()
-    yield "names", bytes(spans.data)
+    yield "names", spans.data
     yield "names sizes", _as_differences(spans.sizes)
 
 
 def unpack(sections: Mapping[str, bytes]) -> Columns:
     """Rebuild the columns that `pack` was given. Raises one of UNPACKING_ERRORS for damaged or mismatched sections."""
+    largest_first = sorted(sections, key=lambda name: -len(sections[name]))
+    about_rows = sum(map(len, sections.values())) // _BYTES_PER_ROW
+    decompressed = map_on_both_cores(_decompressed, [sections[name] for name in largest_first], about_rows)
+    plain = dict(zip(largest_first, decompressed, strict=True))
 
     def numbers(name: str) -> Ints:
         """Read a section of numbers."""
-        return _from_differences(_decompressed(sections[name]))
+        return _from_differences(plain[name])
 
     def texts(name: str) -> list[str]:
         """Read a section of strings."""
-        return _split(_decompressed(sections[name]))
+        return _split(plain[name])
 
     def column(name: str) -> DictionaryColumn[str]:
         """Read a dictionary-encoded column from its two sections."""
         return DictionaryColumn(texts(name), numbers(f"{name} codes"))
 
-    joined_attrs = bytes(_decompressed(sections["attrs"]))
+    joined_attrs = bytes(plain["attrs"])
     bounds = np.concatenate(([0], numbers("attrs sizes").cumsum(dtype=np.int64)))
     distinct_attrs = [joined_attrs[start:stop] for start, stop in pairwise(bounds.tolist())]
     attrs = DictionaryColumn(distinct_attrs, numbers("attrs codes"))
     edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), column("spelling"))
     memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
-    names = NodeNames.in_buffer(_decompressed(sections["names"]), numbers("names sizes"))
+    names = NodeNames.in_buffer(plain["names"], numbers("names sizes"))
     columns = Columns(numbers("ids"), names, column("ops"), column("devices"), attrs, numbers("stand_ins"), edges, memo)
     _check_consistent(columns)
     return columns
@@ -110,7 +116,7 @@ def _check_positions(positions: Ints, size: int) -> None:
         raise ValueError("a position is out of range")
 
 
-def _compressed(data: bytes) -> bytes:
+def _compressed(data: bytes | bytearray) -> bytes:
     """Return a section: a checksum, the uncompressed size, and the compressed data.
 
     With the size known, unpacking allocates its memory once, and allocation is most of its cost.

@@ -34,11 +34,14 @@ from gstore.tf.state import State
 
 def annotate(workspace: Workspace) -> None:
     """Update all shape annotations, and the types and defaults in signatures."""
+    has_signatures = bool(workspace.state.signatures)
     if may_change_shapes(workspace.overlay.delta):
-        update_signature_types(workspace)
-        update_signature_defaults(workspace)
+        if has_signatures:
+            update_signature_types(workspace)
+            update_signature_defaults(workspace)
         update_annotations(workspace)
-    _update_moved_outputs(workspace)
+    if has_signatures:
+        _update_moved_outputs(workspace)
 
 
 def update_annotations(workspace: Workspace) -> None:

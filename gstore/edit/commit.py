@@ -17,7 +17,7 @@ from gstore.sql.database import Database
 from gstore.sql.identity_check import RevisionRef
 from gstore.sql.metadata import Metadata
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.sql.write.commit import PendingChange, commit, locked_head
+from gstore.sql.write.commit import LockedHead, PendingChange, commit, locked_head
 from gstore.tf.ops.registry import CustomOps
 
 
@@ -41,35 +41,42 @@ def editing(
     If the block ends without an exception, apply what is staged, review the mutation and commit what changed.
     """
     outcome = CommitResult()
-    revision = None
     must_exist = options.base or options.relies_on or graph.first_revision_ref
     with database.transaction(graph.name, must_exist, writes_later=True) as session:
         parent = locked_head(database, session, graph)
         workspace = Workspace(parent.reader, ops, _outdated_base(parent.reader, options.base))
-        overlay = workspace.overlay
         editor = Editor(workspace, options.overwrite, outcome)
         try:
             yield editor
             with collector_paused():
-                editor.apply(explicit=False)
-                editor.handles.cache_outputs()
-                warnings, knowledge = review(workspace, options.review)
-                needs_revision = overlay.delta or workspace.commits_if_unchanged
-                if needs_revision and not options.dry_run:
-                    logged = entry._replace(edits=editor.log.to_json(overlay))
-                    change = PendingChange(overlay.delta, overlay.blobs, workspace.state, workspace.former_keys)
-                    committed = commit(parent, change, logged)
-                    revision = committed.revision
-                    keep_knowledge(committed.state(ops), knowledge)
+                written = _review_and_write(editor, parent, entry, options)
+                editor.close()  # before the collector resumes, which would scan all its rows
             if options.metadata and not options.dry_run:
                 database.begin_writing(session)
-                metadata.write(session, graph, revision or parent.head.number, options.metadata, entry.author)
+                metadata.write(session, graph, written.revision or parent.head.number, options.metadata, entry.author)
         finally:
             editor.close()
-    outcome.revision = revision
-    outcome.warnings = warnings
-    for fault in warnings:
+    outcome.revision = written.revision
+    outcome.warnings = written.warnings
+    for fault in written.warnings:
         warn(fault)
+
+
+def _review_and_write(editor: Editor, parent: LockedHead, entry: LogEntry, options: CommitOptions) -> CommitResult:
+    """Apply what is staged, review the mutation, and write a revision if it needs one."""
+    workspace = editor.workspace
+    overlay = workspace.overlay
+    editor.apply(explicit=False)
+    editor.handles.cache_outputs()
+    warnings, knowledge = review(workspace, options.review)
+    needs_revision = workspace.commits_if_unchanged or bool(overlay.delta)
+    if options.dry_run or not needs_revision:
+        return CommitResult(None, warnings)
+    logged = entry._replace(edits=editor.log.to_json(overlay))
+    change = PendingChange(overlay.delta, overlay.blobs, workspace.state, workspace.former_keys)
+    committed = commit(parent, change, logged)
+    keep_knowledge(committed.revision_ref.digest, workspace.state.custom_ops, knowledge)
+    return CommitResult(committed.revision, warnings)
 
 
 def _outdated_base(head: RevisionReader, base: RevisionRef | None) -> Base | None:

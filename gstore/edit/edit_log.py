@@ -65,6 +65,11 @@ class EditLog:
             before = next(reversed(self._reads), 0)
             self._reads.setdefault(max(before, end), {}).update(latest)
 
+    def clear(self) -> None:
+        """Forget all edits."""
+        self.staged = []
+        self._applied = []
+
     def discard_staged(self) -> None:
         """Forget the staged edits."""
         self.staged.clear()

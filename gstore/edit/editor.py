@@ -48,9 +48,12 @@ class Editor:
         self.trusted_views: set[Identity] = set()  # views that are known to show revisions of this graph
 
     def close(self) -> None:
-        """End the mutation, whether or not it was committed."""
-        self.workspace.close()
-        self.staging.clear()
+        """End the mutation, whether or not it was committed, and let go of its rows. It may be called twice."""
+        if self.workspace.overlay.is_open:
+            self.handles.close()
+            self.log.clear()
+            self.staging.clear()
+            self.workspace.close()
 
     def reset(self) -> None:
         """Forget what is staged."""

@@ -57,6 +57,7 @@ class Handles:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._drafts: list[Draft] = []  # the latest draft of each node, by serial number
+        self._last_rows: list[NodeRow] = []  # which take the place of the drafts when the mutation ends
         self._serials: list[int] = []  # by number
         self._numbers: dict[str, dict[int, int]] = {}  # by body and id
         self._applied_count = 0  # the nodes after these are only staged
@@ -80,6 +81,8 @@ class Handles:
 
     def row(self, serial: int) -> NodeRow:
         """Return a node as it is staged, or else as it was applied. A removed node keeps its last row."""
+        if self._last_rows:
+            return self._last_rows[serial]
         draft = self._drafts[serial]
         if draft.is_staged:
             return draft.row
@@ -128,6 +131,11 @@ class Handles:
         while len(self._serials) > self._applied_count:
             draft = self._drafts[self._serials.pop()]
             del self._numbers[draft.body][draft.row.id]
+
+    def close(self) -> None:
+        """Keep of each node only its last row, which is all that its handle shows."""
+        self._last_rows = list(map(self.row, range(len(self._drafts))))
+        self._drafts = []
 
     def cache_outputs(self) -> None:
         """Look up each node's outputs, so that its handle can still give them after the mutation has ended."""

@@ -29,13 +29,17 @@ class Overlay(GraphReader):
         self._head = head
         self._parts: Mapping[str, str] | None = None  # None until they are needed again
         self.is_open = True
-        self.delta = Delta()
+        self.delta = Delta(only_moves_nodes=True)
         self.blobs = Blobs()
         self._bodies: dict[str, _OverlayBody] = {}
 
     def close(self) -> None:
-        """End the mutation. The readers of bodies refer back to this one, and would wait for the garbage collector."""
+        """End the mutation. Let go of its rows, and of the readers of bodies, which refer back to this one."""
         self.is_open = False
+        self.delta = Delta()
+        self._parts = None
+        for body in self._bodies.values():
+            body.start_from(self.delta.bodies[body.name])
         self._bodies.clear()
         self._head.forget_bodies()
 
@@ -48,8 +52,7 @@ class Overlay(GraphReader):
     @property
     def head(self) -> RevisionReader:
         """The committed revision under the changes."""
-        if not self.is_open:
-            self.require_open()
+        self.require_open()
         return self._head
 
     def __reduce__(self) -> NoReturn:
@@ -57,6 +60,9 @@ class Overlay(GraphReader):
 
     def apply_unchecked(self, delta: Delta) -> None:
         """Add a further delta to the changes, without validating it."""
+        if self.delta.only_moves_nodes:
+            only_moves = all(map(BodyDelta.only_moves_nodes, delta.bodies.values()))
+            self.delta.only_moves_nodes = only_moves and not delta.parts
         if delta.renaming:
             self._rename(delta.renaming)
         if delta.parts:
@@ -83,17 +89,17 @@ class Overlay(GraphReader):
 
     def parts(self) -> Mapping[str, str]:
         """Return the digest of each part by key, with the changes applied."""
-        at_head = self.head.parts()
-        if not self.delta.parts:
-            return at_head
         if self._parts is None:
-            changed = {key: new for key, (_, new) in self.delta.parts.items()}
-            self._parts = {key: digest for key, digest in {**at_head, **changed}.items() if digest}
+            self._parts = self.head.parts()
+            if changed := {key: new for key, (_, new) in self.delta.parts.items()}:
+                self._parts = {key: digest for key, digest in {**self._parts, **changed}.items() if digest}
         return self._parts
 
     def digest(self, key: str) -> str | None:
         """Return the digest of one part, or None if there is no such part."""
         changed = self.delta.parts
+        if not changed:
+            return self.parts().get(key)
         return changed.after(key, None) if key in changed else self.head.parts().get(key)
 
     def chunks(self, digest: str) -> Iterator[bytes]:
@@ -125,6 +131,24 @@ class _Patched(NamedTuple):
     order_digest: str | None
 
 
+class _Indexes:
+    """The indexes of the rows that a mutation has added or changed in one body."""
+
+    def __init__(self, delta: BodyDelta) -> None:
+        self.by_name = RowIndex(delta.nodes, attrgetter("name"))
+        self.by_src = RowIndex(delta.edges, attrgetter("src"))
+        self.by_dst = RowIndex(delta.edges, attrgetter("dst", "is_control"))
+        self.references = RowIndex(delta.references, attrgetter("name"))
+        self.add_lazily(delta)
+
+    def add_lazily(self, later: BodyDelta) -> None:
+        """Queue further changes, to be indexed at the next lookup."""
+        self.by_name.add_lazily(later.nodes)
+        self.by_src.add_lazily(later.edges)
+        self.by_dst.add_lazily(later.edges)
+        self.references.add_lazily(later.references)
+
+
 class _OverlayBody(BodyReader):
     """A reader of one body, which combines the head's answers with the mutation's changes."""
 
@@ -132,26 +156,35 @@ class _OverlayBody(BodyReader):
         self.name = name
         self._name_at_head = overlay.delta.renaming.old(name)
         self._overlay = overlay
-        self._delta = overlay.delta.bodies[name]
-        self._by_name = RowIndex(self._delta.nodes, attrgetter("name"))
-        self._by_src = RowIndex(self._delta.edges, attrgetter("src"))
-        self._by_dst = RowIndex(self._delta.edges, attrgetter("dst", "is_control"))
-        self._references = RowIndex(self._delta.references, attrgetter("name"))
+        self.start_from(overlay.delta.bodies[name])
+
+    def start_from(self, changes: BodyDelta) -> None:
+        """Forget all rows, and keep the body's changes from now on in `changes`, which is still empty."""
+        self._delta = changes
+        self._head: BodyReader | None = None
+        self._indexes: _Indexes | None = None
         self._last_control: dict[int, int] = {}  # by node, the highest position that the delta has used
         self._patched: _Patched | None = None
 
     @property
     def head(self) -> BodyReader:
         """The body in the committed revision, where it may have another name."""
-        return self._overlay.head.body(self._name_at_head)
+        if self._head is None:
+            self._head = self._overlay.head.body(self._name_at_head)
+        return self._head
+
+    @property
+    def _new(self) -> _Indexes:
+        """The indexes of the new rows, which are made on first use."""
+        if self._indexes is None:
+            self._indexes = _Indexes(self._delta)
+        return self._indexes
 
     def apply_unchecked(self, changes: BodyDelta) -> None:
         """Add further changes to the body and its indexes, without validating them."""
         self._delta.extend(changes)
-        self._by_name.add_lazily(changes.nodes)
-        self._by_src.add_lazily(changes.edges)
-        self._by_dst.add_lazily(changes.edges)
-        self._references.add_lazily(changes.references)
+        if self._indexes:
+            self._indexes.add_lazily(changes)
         for dst, is_control, pos in changes.edges:
             if is_control and pos > self._last_control.get(dst, -1):
                 self._last_control[dst] = pos
@@ -173,13 +206,13 @@ class _OverlayBody(BodyReader):
     def named(self, names: Collection[str]) -> list[NodeRow]:
         """Return the nodes that have these names."""
         stored = self.head.named(names) if names else []
-        if not self._delta:
+        if not names or not self._delta:
             return stored
-        return self._unchanged(stored) + self._by_name.rows(names)
+        return self._unchanged(stored) + self._new.by_name.rows(names)
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
         """Return the nodes that have these ids."""
-        if not self._delta:
+        if not ids or not self._delta:
             return self.head.numbered(ids)
         changed = self._delta.nodes
         unchanged = [number for number in ids if number not in changed]
@@ -200,7 +233,7 @@ class _OverlayBody(BodyReader):
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
         """Return the control or regular edges into the nodes with these ids."""
-        opened = self._by_dst.rows([(number, control) for number in ids])
+        opened = self._new.by_dst.rows([(number, control) for number in ids])
         changed = self._delta.nodes
         at_head = [number for number in ids if number not in changed or changed[number][0]]
         return self._unchanged_edges(self.head.fanins(at_head, control)) + opened
@@ -214,7 +247,7 @@ class _OverlayBody(BodyReader):
             stored = self.head.fanouts(names, control)
         if self._delta.edges or self._delta.removal:
             stored = [(edge, consumer) for edge, consumer in stored if not self._delta.has_edge(edge)]
-        opened = [edge for edge in self._by_src.rows(names) if edge.is_control == control]
+        opened = [edge for edge in self._new.by_src.rows(names) if edge.is_control == control]
 
         maybe_renamed = {edge.dst for edge, _ in stored if edge.dst in self._delta.nodes}
         consumers = self.numbered(maybe_renamed | {edge.dst for edge in opened})
@@ -242,15 +275,15 @@ class _OverlayBody(BodyReader):
     def between(self, src: str, dst: int) -> list[Edge]:
         """Return the edges from the node named `src` to the node with the id `dst`."""
         inputs = [(dst, False), (dst, True)]
-        is_busier_source = self._by_src.size([src]) > self._by_dst.size(inputs)
-        at_one_end = self._by_dst.rows(inputs) if is_busier_source else self._by_src.rows([src])
+        is_busier_source = self._new.by_src.size([src]) > self._new.by_dst.size(inputs)
+        at_one_end = self._new.by_dst.rows(inputs) if is_busier_source else self._new.by_src.rows([src])
         opened = [edge for edge in at_one_end if edge.src == src and edge.dst == dst]
         return self._unchanged_edges(self.head.between(src, dst)) + opened
 
     def references(self, names: Collection[str]) -> list[Reference]:
         """Return the references that colocations and parts make to these names."""
         unchanged = [each for each in self.head.references(names) if each not in self._delta.references]
-        return unchanged + self._references.rows(names)
+        return unchanged + self._new.references.rows(names)
 
     def count(self) -> int:
         """Return the number of nodes."""

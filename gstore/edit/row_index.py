@@ -48,6 +48,8 @@ class RowIndex(Generic[R]):
         self._catch_up()
         changes, first = self._changes, self._first
         wanted = {value: first[value] for value in values if value in first}
+        if not wanted:
+            return []
         keys = list(wanted.values())
         for value in wanted.keys() & self._others.keys():
             keys += self._others[value]

@@ -97,6 +97,7 @@ class Staging:
     def apply(self) -> None:
         """Apply all drafts as one change. Whether or not this succeeds, nothing is staged afterwards."""
         staged = {name: drafts for name, drafts in self._drafts.items() if drafts}
+        with_new_names = set(self._claims)
         self.clear()
         delta = Delta()
         for name, drafts in staged.items():
@@ -105,7 +106,8 @@ class Staging:
             body = self._workspace.overlay.body(name)
             builder = DeltaBuilder(self._workspace, name, delta)
             _stage(body, builder, delta.bodies[name], list(drafts.values()))
-            builder.remove(self._overwritten(body, delta.bodies[name]))
+            if name in with_new_names:
+                builder.remove(self._overwritten(body, delta.bodies[name]))
             if name != MAIN:
                 update_suffixes(self._workspace.state, name, delta.bodies[name])
         self._workspace.apply(delta)
@@ -125,8 +127,9 @@ class Staging:
 
 def _stage(body: BodyReader, builder: DeltaBuilder, changes: BodyDelta, drafts: list[Draft]) -> None:
     """Add the drafts of one body to the delta."""
-    builder.remove(draft.old for draft in drafts if draft.removed and draft.old)
-    drafts = [draft for draft in drafts if not draft.removed]
+    if removed := [draft for draft in drafts if draft.removed]:
+        builder.remove(draft.old for draft in removed if draft.old)
+        drafts = [draft for draft in drafts if not draft.removed]
     rewired = [draft.row.id for draft in drafts if draft.slots and draft.old]
     old_edges = {edge.key: edge for edge in body.fanins(rewired, control=False)} if rewired else {}
     for draft in drafts:

@@ -30,7 +30,7 @@ def validate(state: State, delta: Delta, source: State | None) -> None:
 
     `source` is the file or revision that the delta copies from, if any.
     """
-    changed = {name: changes for name, changes in delta.bodies.items() if _may_be_invalid(changes)}
+    changed = {name: changes for name, changes in delta.bodies.items() if changes}
     faults = []
     for name in changed:
         faults += [replace(fault, function=name) for fault in _body_faults(state, name, delta, source)]
@@ -41,11 +41,6 @@ def validate(state: State, delta: Delta, source: State | None) -> None:
             faults += dangling.calls(state, delta, source)
     if faults:
         raise MutationError(*sorted(faults, key=lambda fault: _PRECEDENCE.index(fault.kind)))
-
-
-def _may_be_invalid(changes: BodyDelta) -> bool:
-    """Return False if the changes only give real nodes other devices."""
-    return not changes.only_moves_nodes() or any(row.stand_in for row in changes.nodes.opened())
 
 
 def _body_faults(state: State, name: str, delta: Delta, source: State | None) -> Iterator[Fault]:
@@ -79,7 +74,10 @@ def _ill_formed(name: str, problem: str, *others: str, advice: Advice | None = N
 
 def _name_conflicts(body: BodyReader, new_names: dict[int, str]) -> Iterator[Fault]:
     """Yield a fault for each new name that several nodes would have."""
-    rows = body.named(dict.fromkeys(new_names.values()))
+    wanted = dict.fromkeys(new_names.values())
+    rows = body.named(wanted)
+    if len(rows) == len(wanted):  # each name has its one node
+        return
     for name, count in Counter([row.name for row in rows]).items():
         if count > 1:
             yield Fault("name_conflict", f"{count} nodes would be named {name!r}", (name,), advice=_OTHER_NAME)
@@ -107,7 +105,8 @@ def _bad_inputs(
     possible_self_loops = opened + _inputs_by_new_name(body, _inherited_names(changes, new_names))
     for node in sorted({edge.dst for edge in possible_self_loops if edge.src == names[edge.dst]}):
         yield _ill_formed(names[node], "would be its own input")
-    yield from _gaps(body, _may_have_gaps(changes) & names.keys(), names)
+    if suspects := _may_have_gaps(changes) & names.keys():
+        yield from _gaps(body, suspects, names)
 
 
 def _unreadable_sources(body: BodyReader, changes: BodyDelta, names: dict[int, str]) -> Iterator[Fault]:

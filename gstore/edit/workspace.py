@@ -58,6 +58,8 @@ class Workspace:
         """End the mutation, and break the cycles that would keep its rows until the next garbage collection."""
         self.overlay.close()
         self.state.shape_edits = dict
+        self.state.forget()
+        self.head_state.forget()
 
     def branch(self, head: RevisionReader | None = None) -> "Workspace":
         """Return a scratch workspace that starts as this one stands now, or at the revision `head`."""
@@ -145,8 +147,9 @@ class Workspace:
             self._undoable.append(delta)
             self.dirty_nodes.before_applying(delta)
             self.overlay.apply_unchecked(delta)
-            validate(self.state, delta, source)
-            self.dirty_nodes.after_applying(delta)
+            if not self.overlay.delta.only_moves_nodes:
+                validate(self.state, delta, source)
+                self.dirty_nodes.after_applying(delta)
             is_plain_edit = source is None and not self.dirty_nodes.is_trusted
             if is_plain_edit and self.state.meta_graph.has_object_graph:
                 self.result_edits.add(delta, self.overlay)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from time import time_ns
 from typing import Any, NamedTuple
 
 from gstore.core import limits
@@ -344,7 +345,7 @@ def append_revision(
 ) -> Head:
     """Add the revision after `parent` to a graph's log, make it the head, and return it."""
     number = parent.number + 1
-    time = max(microseconds(datetime.now(UTC)), parent.time)  # clocks differ between machines, and get set back
+    time = max(time_ns() // 1000, parent.time)  # clocks differ between machines, and get set back
     head_digest = rows_digest.finish(parent.digest, number, time, *entry)
     texts = {"author": entry.author, "message": entry.message, "program": entry.program, "edits": entry.edits}
     session.insert(t.revisions, {"number": [number]}, graph=graph.id, time=time, digest=head_digest, **texts)

@@ -48,11 +48,13 @@ class OpenOptions:
         return self.create and not self.readonly
 
 
-class KnownParts(NamedTuple):
-    """The parts of a revision: their digests by key, and those that have been decoded."""
+class KnownHead(NamedTuple):
+    """What a commit knew of the revision that it made, so that the next commit need not read it."""
 
-    digests: Mapping[str, str]
-    decoded: DecodedParts
+    parts: Mapping[str, str]  # the digest of each, by key
+    decoded_parts: DecodedParts
+    next_id: int  # of the main graph
+    labels: Mapping[str, int]  # the ids of some of the main graph's labels
 
 
 class _LockOwner(NamedTuple):
@@ -93,8 +95,7 @@ class Database(ABC):
         self.label = label
         self.options = options
         self.cache = ColumnsCache(options.cache_bytes)
-        # The parts of the last commit, which the next commit starts from.
-        self.committed_parts: dict[RevisionRef, KnownParts] = {}
+        self.known_head: dict[RevisionRef, KnownHead] = {}  # of the last commit alone
         self.free_form_graphs: dict[str, bool] = {}  # by root digest, whether commits are unchecked by default
         self.format: str | None = None
         self.identity = ""  # random, and known once the store is in the current format

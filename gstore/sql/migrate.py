@@ -1,5 +1,6 @@
 """Creating a store's tables, or bringing them up to this release's format."""
 
+import os
 import threading
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from gstore.sql.session import Session
 # Every revision under migrations/, oldest first. With this list, opening a store need not import Alembic.
 FORMATS = ("0001", "0002", "0003")
 FIRST, CURRENT = FORMATS[0], FORMATS[-1]
+
+# What the migrations make of an empty SQLite database. Importing Alembic takes longer than loading most models.
+SQLITE_TABLES = Path(__file__).with_name("sqlite_tables.sql")
 
 _alembic_lock = threading.RLock()  # Alembic keeps its state in module globals
 
@@ -41,6 +45,14 @@ class _BorrowedConnection:
         if name in ("commit", "rollback", "close"):
             return lambda: None
         return getattr(self._connection, name)
+
+
+def create_on_sqlite(session: Session) -> None:
+    """Make an empty SQLite database a store of the current format, inside the session's transaction."""
+    for statement in SQLITE_TABLES.read_text(encoding="utf-8").split(";\n"):
+        session.execute(statement)
+    session.execute("INSERT INTO store_identity (identity) VALUES (?)", [os.urandom(16).hex()])
+    session.execute("ANALYZE sqlite_master")  # makes the planner read the statistics
 
 
 def upgrade(session: Session, found: str | None, dialect_url: str, **engine_options: Any) -> None:

@@ -47,6 +47,14 @@ def as_list(column: Column) -> Sequence[Any]:
     return column.tolist() if hasattr(column, "tolist") else column  # `isinstance` would import NumPy
 
 
+def split_columns(texts: Row) -> list[Column]:
+    """Return the columns that `Syntax.joined_numbers` has joined into texts, sorted by the first of them."""
+    columns = [list(map(int, text.split(","))) if text else [] for text in texts]
+    first = columns[0]
+    is_sorted = first == sorted(first)  # no engine promises an order
+    return list(columns) if is_sorted else as_columns(sorted(zip(*columns, strict=True)))
+
+
 class Session(ABC):
     """A borrowed connection that runs statements, and translates the driver's errors.
 
@@ -56,6 +64,7 @@ class Session(ABC):
     driver_error: ClassVar[type[Exception]]
     list_syntax: ClassVar[Syntax]
     single_syntax: ClassVar[Syntax]  # for a list of one value
+    lookups_per_list: ClassVar[int] = 1  # how many lookups of one value take as long as one of a short list
 
     def __init__(self, explain: Callable[[Exception], Error]) -> None:
         """Make a session with no connection yet. `explain` puts a driver's error in the user's terms."""

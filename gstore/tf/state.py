@@ -144,6 +144,10 @@ class State:
         """Return the body and the row that a node of this state has in `stored`."""
         return StoredNode(body, row)
 
+    def forget(self) -> None:
+        """Drop all that `cached` has kept."""
+        self._cache = {}
+
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return the result of `compute`, which is kept under `key` until the state changes."""
         if self._cached_generation != self.reader.generation:

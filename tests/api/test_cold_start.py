@@ -98,6 +98,16 @@ def test_the_shipped_statements_are_those_that_the_source_gives(path):
         assert programs(shipped) == programs(compiled), "run scripts/compile_statements.py"
 
 
+def test_the_shipped_tables_are_those_that_the_migrations_make():
+    made = runpy.run_path(ROOT / "scripts" / "compile_statements.py")["tables"]()
+    shipped = (ROOT / "gstore" / "sql" / "sqlite_tables.sql").read_text()
+    assert sorted(shipped.split()) == sorted(made.split()), "run scripts/compile_statements.py"
+
+
+def test_a_load_into_a_new_store_needs_no_sqlalchemy(tmp_path):
+    assert "sqlalchemy" not in heavy_imports(tmp_path / "new.db", f"store.load('g', {str(EXAMPLE)!r})")
+
+
 def test_a_lookup_command_imports_nothing_for_archives_or_urls(path):
     job = """from gstore.cli import main; main(['--store', sys.argv[1], 'log', 'g'], standalone_mode=False)
 assert not {'fsspec', 'tarfile', 'gstore.formats.remote_paths'} & sys.modules.keys()"""

@@ -1,6 +1,7 @@
 """The log, tags, diffs, blame, revert, update, fork and drop, on small graphs."""
 
-from datetime import UTC, datetime, timedelta
+import time
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -61,14 +62,16 @@ def test_a_revision_is_found_by_number_tag_or_date(graph):
 
 
 def test_times_never_run_backwards(graph, monkeypatch):
-    class Earlier(datetime):
-        @classmethod
-        def now(cls, tz=None):
-            return datetime.now(UTC) - timedelta(days=1)
-
-    monkeypatch.setattr(catalog, "datetime", Earlier)
+    monkeypatch.setattr(catalog, "time_ns", lambda: time.time_ns() - 86_400 * 10**9)
     commit(graph, ("set_device", "a", "/cpu:0"))
     assert graph.revision(5).time == graph.revision(4).time
+
+
+def test_a_date_finds_the_last_of_the_revisions_that_share_its_time(graph, monkeypatch):
+    monkeypatch.setattr(catalog, "time_ns", lambda: 0)
+    for number in range(3):
+        commit(graph, ("set_device", "a", f"/cpu:{number}"))
+    assert graph.revision(graph.revision(4).time).number == 7
 
 
 def test_a_tag_needs_a_valid_name_and_moves_only_when_forced(graph):

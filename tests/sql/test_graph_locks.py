@@ -138,6 +138,32 @@ def test_the_last_writer_cannot_cut_in_before_one_that_waits(store):
         assert (set_op(graph, "Again"), waiter.result()) == (3, 2)
 
 
+@only_in_a_file
+def test_writers_in_tight_loops_all_get_turns_while_the_others_never_stop(target):
+    """Each goes on until all have made their commits, so one that backed off for good would keep the test running."""
+    commits = dict.fromkeys("abc", 0)
+
+    def hammer(writer):
+        while min(commits.values()) < 30:
+            with graph.mutate() as m:
+                m.set_device("a", f"/job:{writer}/task:{commits[writer]}")
+            commits[writer] += 1
+
+    with open_with_graphs(target, timeout=600) as store, ThreadPoolExecutor(3) as threads:
+        graph = store["first"]
+        list(threads.map(hammer, commits, timeout=120))
+        assert graph.head == 1 + sum(commits.values())
+        store.verify()
+
+
+@only_in_a_file
+def test_a_writer_that_gave_up_waiting_holds_nothing_and_can_write_later(store, target):
+    with gstore.open(target, timeout=0.05) as hasty:
+        with store["first"].mutate(), refused("busy"):
+            in_another_thread(set_op, hasty["first"], "Refused")
+        assert [set_op(each["first"], op) for each, op in ((store, "X"), (hasty, "Y"), (store, "Z"))] == [2, 3, 4]
+
+
 def test_a_thread_may_nest_mutations_of_two_graphs(store):
     with store["first"].mutate(check=False) as outer:
         outer.set_op("a", "X")

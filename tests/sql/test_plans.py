@@ -13,8 +13,8 @@ import gstore
 
 # A search that fixes only these columns reads a whole body.
 TOO_WIDE = re.compile(r"\((body=\?)( AND until=\?)?\)")
-# Scans that cost nothing: of a list parameter, of the statement's own result, and of the smallest tables.
-SMALL_SCAN = re.compile(r"VIRTUAL|CONSTANT ROW|(?i:subquery)|anon_|graphs|store_identity")
+# Scans that cost nothing: of a list parameter or its ids, of the statement's own result, and of the smallest tables.
+SMALL_SCAN = re.compile(r"VIRTUAL|SCAN named|CONSTANT ROW|(?i:subquery)|anon_|graphs|store_identity")
 
 
 def everyday_work(graph):

@@ -63,6 +63,7 @@ class Database:
         for view in ("v_nodes", "v_edges", "v_attrs"):
             self.sql(f"SET search_path = {schema}; CREATE OR REPLACE VIEW {view} AS {first['VIEWS'][view]}")
         self.sql(f"DROP INDEX {schema}.name_references_opened")
+        self.sql(f"CREATE INDEX revisions_by_time ON {schema}.revisions (graph, time, number)")
         later_tables = ["store_identity", "blob_pieces", "tensor_chunks", "unused_objects", "notes"]
         later_tables += [table for table in ALL_TABLES if table.is_derived]
         for table, column in (("graphs", "notes_seal"), ("blobs", "state"), ("blob_chunks", "encoded")):

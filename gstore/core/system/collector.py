@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from gstore.core.system.cleanup import always, on_fork
 
-_RARE_THRESHOLD = 200_000  # new containers between two collections
+_RARE_THRESHOLD = 1_000_000  # new containers between two collections
 
 _pauses: set[object] = set()
 

@@ -1,7 +1,7 @@
 """Using a second core. The engines, hashlib and NumPy all do their share without the GIL."""
 
+import _thread
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,10 +22,11 @@ _SWITCH_SECONDS = 0.0001
 def start_thread(work: Callable[[], object]) -> bool:
     """Run `work` on a new thread. Returns False if there is none to be had, as when the interpreter shuts down.
 
-    An executor will not do: all of them refuse work once the main thread has ended.
+    An executor will not do: all of them refuse work once the main thread has ended. Nor will a `threading.Thread`,
+    whose `start` hands it the GIL, so that the caller could not first enter SQLite.
     """
     try:
-        threading.Thread(target=work, name="gstore", daemon=True).start()
+        _thread.start_new_thread(work, ())
     except RuntimeError:
         return False
     return True

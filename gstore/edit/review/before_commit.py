@@ -36,7 +36,7 @@ def review(workspace: Workspace, options: ReviewOptions) -> Review:
     The errors that edits have noted in the workspace refuse a checked mutation, and are warnings of an unchecked one.
     """
     delta = workspace.overlay.delta
-    has_consequences = options.is_by_verbs and not delta.only_moves_nodes()
+    has_consequences = options.is_by_verbs and not delta.only_moves_nodes
     if has_consequences:
         edit.annotating.annotate(workspace)
         edit.side_files.update_side_files(workspace)

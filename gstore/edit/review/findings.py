@@ -18,6 +18,8 @@ _COMMIT_ANYWAY = Advice("to commit it anyway, pass check=False", "to commit it a
 def check_mutation(workspace: Workspace) -> CheckResult:
     """Return the findings that a mutation adds to its graph. A rebase is not blamed for those of its new base."""
     result = check_workspace(workspace)
+    if workspace.overlay.delta.only_moves_nodes and not result.findings:
+        return result
     findings = without_copied_findings(result.findings, workspace)
     if findings and workspace.rebased:
         findings = common_findings(findings, check_workspace(workspace.rebased).findings)
@@ -28,11 +30,8 @@ def check_mutation(workspace: Workspace) -> CheckResult:
 
 
 def _new_nans(workspace: Workspace) -> list[Fault]:
-    """Return the errors about the NaNs that a workspace adds to its head. Most commits write no values at all."""
-    delta = workspace.overlay.delta
-    if delta.only_moves_nodes():
-        return []
-    return analysis.checks.nans.new_nans(workspace.head_state, workspace.state, delta)
+    """Return the errors about the NaNs that a workspace adds to its head."""
+    return analysis.checks.nans.new_nans(workspace.head_state, workspace.state, workspace.overlay.delta)
 
 
 def check_workspace(workspace: Workspace) -> CheckResult:

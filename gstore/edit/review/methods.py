@@ -14,8 +14,10 @@ _ADD_A_SIGNATURE = Advice(
 
 def method_faults(workspace: Workspace) -> Iterator[Fault]:
     """Yield an error for each signature that has gained a key which its method does not allow."""
-    before, after = workspace.head_state.signatures, workspace.state.signatures
     changed = changed_keys(workspace.overlay.delta)
+    if not changed:
+        return
+    before, after = workspace.head_state.signatures, workspace.state.signatures
     # A signature may have been renamed, so the old keys of all the changed ones are allowed.
     had = {name for key in changed if key in before for name in unexpected_keys(before[key])}
     for key in changed:

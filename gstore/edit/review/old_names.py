@@ -22,8 +22,7 @@ def old_name_faults(state: State, delta: Delta) -> Iterator[Fault]:
     """
     changes = delta.bodies[MAIN]
     variables = [row.name for row in renamed_nodes(changes).values() if row.op in families.VARIABLE]
-    has_saver = bool(state.meta_graph.saver.restore_op_name)
-    if variables and state.checkpoint.is_present and not has_saver and not state.meta_graph.has_object_graph:
+    if variables and _is_restored_by_name(state):
         problem = f"the graph has no saver, so a loader looks for {listed(variables, 3)} by name in the checkpoint"
         advice = Advice("keep the old names, or freeze the model first")
         yield Fault("checkpoint_keys", f"{problem}, which has the old names", tuple(variables), advice=advice)
@@ -31,6 +30,12 @@ def old_name_faults(state: State, delta: Delta) -> Iterator[Fault]:
         problem = "keep their old checkpoint keys; a saver in the graph still restores them, but a new Saver will not"
         yield warning("checkpoint_keys", f"the renamed variables {listed(variables, 3)} {problem}", *variables)
     yield from _opaque_references(state, changes)
+
+
+def _is_restored_by_name(state: State) -> bool:
+    """Return whether a graph has a checkpoint, but neither a saver nor an object graph to restore it."""
+    has_saver = bool(state.meta_graph.saver.restore_op_name)
+    return state.checkpoint.is_present and not has_saver and not state.meta_graph.has_object_graph
 
 
 def _opaque_references(state: State, changes: BodyDelta) -> Iterator[Fault]:

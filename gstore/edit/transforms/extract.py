@@ -163,10 +163,9 @@ def _cut_down(
     builder.remove(columns.rows(np.flatnonzero(has_name & ~kept)))
     builder.add(added.values())
     _reconnect(builder, columns, kept, has_name, reads_cut, added)
-    gone = dict.fromkeys(removed)
-    builder.rewrite_colocations(gone)
-    gone |= dict.fromkeys(replaced)
-    _update_occurrences(context, builder, gone, added)
+    referred_to = dict.fromkeys(reference.name for reference in context.body.references(removed))
+    builder.rewrite_colocations(referred_to)
+    _update_occurrences(context, builder, referred_to.keys() | replaced, added)
     builder.apply()
     return removed, added
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gstore.core import attr_sets as sets
 from gstore.core.summaries import storable, summarise
 from gstore.sql.lazy import sa
-from gstore.sql.session import Reads, Session
+from gstore.sql.session import Reads, Session, split_columns
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import attr_sets, attr_values
 
@@ -28,6 +28,11 @@ class ValueRow(NamedTuple):
     kind: str
     value: str
     blob: str  # empty unless the value is large
+
+
+def digest_of(data: bytes) -> bytes:
+    """Return the SHA-256 of an encoded set, which stands for it in a revision's digest."""
+    return hashlib.sha256(data).digest()
 
 
 def lookup_hash(digest: bytes) -> int:
@@ -51,6 +56,13 @@ def _sets(syntax: Syntax, by: str) -> sa.ClauseElement:
     return sa.select(attr_sets.c.id, attr_sets.c.data).where(syntax.among(attr_sets.c[by], "keys"))
 
 
+@Statement
+def _hashes_and_ids(syntax: Syntax) -> sa.ClauseElement:
+    """Select the hashes and the ids of the attribute sets whose hash is in `keys`, as two texts."""
+    columns = map(syntax.joined_numbers, (attr_sets.c.hash, attr_sets.c.id))
+    return sa.select(*columns).where(syntax.among(attr_sets.c.hash, "keys"))
+
+
 def read_sets(reads: Reads, ids: list[int]) -> dict[int, bytes]:
     """Return the encoded attribute sets that have these ids, by id."""
     return dict(reads.rows(_sets("id"), keys=ids))
@@ -61,13 +73,21 @@ class Sets:
 
     def __init__(self, distinct: list[bytes]) -> None:
         self.distinct = distinct
-        self.digests = [hashlib.sha256(data).digest() for data in distinct]
+        self.digests = list(map(digest_of, distinct))
         self._hashes = list(map(lookup_hash, self.digests))
         self._value_rows: dict[bytes, list[ValueRow]] = {}
 
     def prepare(self) -> None:
         """Compute the sets' value rows ahead of `intern`. It needs no connection, so any thread may."""
         self._value_rows = {data: value_rows(data) for data in self.distinct}
+
+    def stored_ids(self, session: Session) -> list[int]:
+        """Return the id of each set, all of which are stored. Their bytes are compared only if two share a hash."""
+        [texts] = session.rows(_hashes_and_ids, keys=self._hashes)
+        hashes, ids = split_columns(texts)
+        ids_by_hash = dict(zip(hashes, ids, strict=True))
+        has_one_row_each = len(ids) == len(ids_by_hash) == len(self.distinct)
+        return [ids_by_hash[each] for each in self._hashes] if has_one_row_each else self.intern(session)
 
     def intern(self, session: Session, known: Mapping[bytes, int] = {}) -> list[int]:
         """Return the id of each set, after inserting the new ones. `known` has ids that need no lookup."""

@@ -37,7 +37,7 @@ def build(head: GraphHead) -> None:
 
 def update(head: GraphHead, parent: RevisionReader, delta: Delta) -> None:
     """Write the rows anew if the change can affect a variable."""
-    if not delta.only_moves_nodes() and may_change_variables(head.state, delta):
+    if not delta.only_moves_nodes and may_change_variables(head.state, delta):
         delete_rows(head.session, TABLE, [head.graph.id])
         build(head)
 

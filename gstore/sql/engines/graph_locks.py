@@ -1,6 +1,9 @@
 """The lock that a writer holds on one graph of a SQLite store, while the writers of other graphs go on.
 
 Writers get a graph's lock in turn. One that already holds other graphs is refused if waiting would be a deadlock.
+
+A commit takes over twice as long right after another process's, since the processor's caches are cold. So a writer that
+commits in a tight loop, and finds the lock taken, backs off: it lets the holder go on for a moment before it queues.
 """
 
 import os
@@ -30,7 +33,22 @@ _RANGE = struct.Struct("hhqqi0q")  # struct flock: the type, whence, start, leng
 _GRAPH_BYTES = 0  # one for each key
 _QUEUE_BYTES = _KEYS  # one for each key, which the next writer in line holds so that the last cannot cut back in
 _DEADLOCK_CHECK_BYTE = 2 * _KEYS  # held during a check, so that only one writer of a deadlock is refused
-_WAIT_BYTES = 3 * _KEYS  # one for each pair of keys, which says that the first one's holder waits for the second
+_BACK_OFF_BYTES = 3 * _KEYS  # one for each key, so that writers back off one after the other
+_WAIT_BYTES = 4 * _KEYS  # one for each pair of keys, which says that the first one's holder waits for the second
+
+_TIGHT_LOOP_SECONDS = 0.005  # from getting a lock to asking for it again
+_RUN_SECONDS = 0.1  # the longest that a writer lets one holder go on
+_LONGEST_BACK_OFF_SECONDS = 1.0  # however many writers back off before it
+_SECONDS_BETWEEN_LOOKS = 0.002
+_TIMES_FREE = 2  # in a row, since the lock is also free for an instant between a busy writer's commits
+
+
+class _Turn(NamedTuple):
+    """Which thread got which graph's lock, and when."""
+
+    thread: int
+    key: int
+    time: float
 
 
 def key_of(graph: str) -> int:
@@ -60,6 +78,7 @@ class FileGraphLock:
         self.log: FileIO | None = None  # while it is open
         self._is_waiting = False
         self._has_locks = False
+        self._last_turn: _Turn | None = None
 
     def open(self, log: str, inode: tuple[int, int] | None) -> None:
         """Open the log. Raise FileNotFoundError unless it has this device and inode."""
@@ -77,7 +96,10 @@ class FileGraphLock:
         """
         assert self.log is not None
         self._has_locks = True
-        return locks.try_to_lock(self.log, partial(_lock_in_turn, key))
+        is_locked = locks.try_to_lock(self.log, partial(_lock_in_turn, key))
+        if is_locked:
+            self._note_turn(key)
+        return is_locked
 
     def wait(self, key: int, held: Collection[int], timeout: float) -> None:
         """Wait for a graph's lock, or raise after `timeout` seconds. `held` are the keys that this thread has."""
@@ -91,10 +113,25 @@ class FileGraphLock:
             for own in held:
                 _lock_byte(_WAIT_BYTES + own * _KEYS + key, file, blocks=False)
             _unlock(file, _DEADLOCK_CHECK_BYTE, 1)
-        locks.wait_to_lock(file, partial(_lock_in_turn, key), deadline, timeout)
+        has_time = timeout >= 10 * _LONGEST_BACK_OFF_SECONDS
+        backs_off = has_time and not held and self._is_in_tight_loop(key)
+        lock = _lock_after_backing_off if backs_off else _lock_in_turn
+        locks.wait_to_lock(file, partial(lock, key), deadline, timeout)
         if held:
             _unlock(file, _WAIT_BYTES)
         self._is_waiting = False
+        self._note_turn(key)
+
+    def _note_turn(self, key: int) -> None:
+        """Note that this thread has got a graph's lock."""
+        self._last_turn = _Turn(threading.get_ident(), key, time.monotonic())
+
+    def _is_in_tight_loop(self, key: int) -> bool:
+        """Return whether this thread has only just had a short turn with a graph's lock."""
+        last = self._last_turn
+        if last is None or (last.thread, last.key) != (threading.get_ident(), key):
+            return False
+        return time.monotonic() - last.time < _TIGHT_LOOP_SECONDS
 
     def release(self) -> None:
         """Give up the lock, or the wait for it. It may be called twice."""
@@ -119,6 +156,22 @@ def _lock_in_turn(key: int, file: FileIO, blocks: bool) -> None:
     _unlock(file, _QUEUE_BYTES + key, 1)
 
 
+def _lock_after_backing_off(key: int, file: FileIO, blocks: bool) -> None:
+    """Stay out of a graph's line until its lock stays free, or for a moment at most. Then lock it in turn."""
+    if blocks:
+        latest = time.monotonic() + _LONGEST_BACK_OFF_SECONDS
+        _unlock(file, _QUEUE_BYTES + key, 1)  # a failed try may have left it first in line
+        _lock_byte(_BACK_OFF_BYTES + key, file, blocks)
+        deadline = min(time.monotonic() + _RUN_SECONDS, latest)
+        times_free = 0
+        while times_free < _TIMES_FREE and time.monotonic() < deadline:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            is_free = _locked_byte(file, _GRAPH_BYTES + key, 1) is None
+            times_free = times_free + 1 if is_free else 0
+        _unlock(file, _BACK_OFF_BYTES + key, 1)
+    _lock_in_turn(key, file, blocks)
+
+
 def _lock_byte(offset: int, file: FileIO, blocks: bool) -> None:
     """Lock one byte exclusively. Unless it `blocks`, raise BlockingIOError if another writer holds that byte."""
     command = fcntl.F_OFD_SETLKW if blocks else fcntl.F_OFD_SETLK
@@ -133,9 +186,15 @@ def _unlock(file: FileIO, start: int, length: int = 0) -> None:
 def _awaited_by_holder(file: FileIO, key: int) -> int | None:
     """Return the key of the lock that the holder of a graph's lock waits for, or None."""
     first = _WAIT_BYTES + key * _KEYS
-    answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, os.SEEK_SET, first, _KEYS, 0))
-    kind, _, start, _, _ = _RANGE.unpack(answer)
-    return None if kind == fcntl.F_UNLCK else int(start - first)
+    locked = _locked_byte(file, first, _KEYS)
+    return None if locked is None else locked - first
+
+
+def _locked_byte(file: FileIO, start: int, length: int) -> int | None:
+    """Return the offset of a byte that another writer has locked in a range, or None if all are free."""
+    answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0))
+    kind, _, offset, _, _ = _RANGE.unpack(answer)
+    return None if kind == fcntl.F_UNLCK else int(offset)
 
 
 class _Claim(NamedTuple):

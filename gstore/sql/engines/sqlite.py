@@ -100,6 +100,7 @@ class SqliteSession(Session):
     driver_error = sqlite3.Error
     list_syntax = _Syntax(single=False)
     single_syntax = _Syntax(single=True)
+    lookups_per_list = 3
 
     def __init__(self, database: SqliteDatabase) -> None:
         super().__init__(database.explain)
@@ -305,8 +306,11 @@ class SqliteDatabase(Database):
         return None
 
     def _migrate(self, session: Session, found: str | None) -> None:
-        """Run the migrations, and give the database gstore's application id."""
-        migrate.upgrade(session, found, "sqlite://")
+        """Create the tables or run the migrations, and give the database gstore's application id."""
+        if found is None:
+            migrate.create_on_sqlite(session)
+        else:
+            migrate.upgrade(session, found, "sqlite://")
         session.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 
     @abstractmethod

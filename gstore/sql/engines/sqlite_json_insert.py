@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from gstore.core.system.lazy import np
@@ -16,6 +17,8 @@ from gstore.sql.session import Column, as_list
 
 _ROWS_PER_ARRAY = 25_000
 _LARGEST_INTEGER = 2**63 - 1
+# Without the OFFSET, SQLite would merge the two queries, and parse an item again for each column.
+_EACH_ITEM = "(SELECT key, value FROM json_each(:array) LIMIT -1 OFFSET 0)"
 
 
 class Items(NamedTuple):
@@ -28,8 +31,8 @@ class Items(NamedTuple):
 def as_items(columns: Mapping[str, Column]) -> Items | None:
     """Return the rows as items, or None if a row does not fit into one item.
 
-    A column that is a range follows from an item's position. The others must be one column of texts, or arrays of
-    numbers that are small enough to be the digits of one integer.
+    A column that is a range follows from an item's position. The others must be one column of texts, or columns
+    of numbers that are small enough to be the digits of one integer.
     """
     ranges = {name: column for name, column in columns.items() if isinstance(column, range)}
     others = {name: column for name, column in columns.items() if name not in ranges}
@@ -50,9 +53,11 @@ def _texts(columns: Mapping[str, Column]) -> Items | None:
 
 def _numbers(columns: Mapping[str, Column]) -> Items | None:
     """Return items that have each column as a digit, in a base of its own, or None if the columns cannot be digits."""
-    arrays = [column for column in columns.values() if isinstance(column, np.ndarray) and column.min() >= 0]
+    if not columns or not all(isinstance(column[0], Integral) for column in columns.values()):
+        return None
+    arrays = list(map(np.asarray, columns.values()))
     bases = [int(array.max()) + 1 for array in arrays]
-    if not arrays or len(arrays) < len(columns) or math.prod(bases) > _LARGEST_INTEGER:
+    if any(array.min() < 0 for array in arrays) or math.prod(bases) > _LARGEST_INTEGER:
         return None
     digits = {name: f"value / {math.prod(bases[at + 1 :])} % {bases[at]}" for at, name in enumerate(columns)}
     return Items(np.ravel_multi_index(arrays, bases), digits)
@@ -63,7 +68,7 @@ def insert_items(
 ) -> None:
     """Insert a row for each item. `constants` are the columns that all the rows share."""
     selected = {name: f":{name}" for name in constants} | items.expressions
-    rows = f"SELECT {', '.join(selected.values())} FROM json_each(:array)"
+    rows = f"SELECT {', '.join(selected.values())} FROM {_EACH_ITEM}"
     sql = f"INSERT OR FAIL INTO {table} ({', '.join(selected)}) {rows}"
     count = len(items.values)
     array = _array(items, 0)

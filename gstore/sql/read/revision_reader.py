@@ -19,7 +19,7 @@ from gstore.core.rows import MAIN, Edge, IncidentEdges, NodeRow, Reference
 from gstore.sql import catalog, notes
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import CheckedReads, Database
+from gstore.sql.database import CheckedReads, Database, KnownHead
 from gstore.sql.identity_check import RevisionRef
 from gstore.sql.read import lookups, snapshots
 from gstore.sql.read.read_ahead import ReadAhead
@@ -49,12 +49,20 @@ class RevisionReader(GraphReader):
     """A reader of one committed revision of a graph."""
 
     def __init__(
-        self, database: Database, graph: GraphRecord, revision_ref: RevisionRef, session: Session | None = None
+        self,
+        database: Database,
+        graph: GraphRecord,
+        revision_ref: RevisionRef,
+        session: Session | None = None,
+        known: KnownHead | None = None,
     ) -> None:
-        """Read through `session` if a transaction is open, and otherwise borrow a connection for each statement."""
-        known = database.committed_parts.get(revision_ref) if session else None
-        super().__init__(known and known.decoded)
-        self._parts = known.digests if known else None
+        """Read through `session` if a transaction is open, and otherwise borrow a connection for each statement.
+
+        `known` may be given only for a graph's head, under its lock.
+        """
+        self.known = known
+        super().__init__(self.known and self.known.decoded_parts)
+        self._parts = self.known and self.known.parts
         self.database = database
         self.graph = graph
         self.revision_ref = revision_ref
@@ -204,7 +212,7 @@ class _BodyReader(BodyReader):
         self._by_id: dict[int, NodeRow] = {}
         self._by_name: dict[str, NodeRow | None] = {}
         self._last_fanouts: dict[bool, tuple[list[str], list[tuple[Edge, str]]]] = {}  # with the names asked for
-        self._next_id: int | None = None
+        self._next_id = graph.known.next_id if graph.known and name == MAIN else None
 
     def _rows(self, statement: Statement, **parameters: Any) -> list[Row]:
         """Run a statement on this body and revision. An empty list parameter gives no rows, without a query."""
@@ -265,10 +273,11 @@ class _BodyReader(BodyReader):
     def _of_ops(self, ops: Collection[str]) -> list[NodeRow]:
         """Return the nodes that have one of these ops.
 
-        A mutation takes them from a current snapshot: it will need the columns anyway if it finds many nodes, and
-        columns give rows four times as fast.
+        Columns give rows four times as fast, so cached ones are used. A mutation also reads them from a current
+        snapshot, since it will need them anyway if it finds many nodes.
         """
-        if self._graph.session and self._has_current_snapshot():
+        is_cached = self._graph.database.cache.get(self._cache_key()) is not None
+        if is_cached or (self._graph.session and self._has_current_snapshot()):
             columns = self.columns()
             return columns.rows(columns.is_op(ops).nonzero()[0])
         return list(starmap(NodeRow, self._rows(lookups.nodes_of_ops, ops=lookups.storable_texts(ops))))
@@ -317,8 +326,9 @@ class _BodyReader(BodyReader):
         """Return the references to these names. For very many names, scan all references instead of looking each up."""
         if len(names) <= _NAMES_WORTH_A_SCAN:
             return list(starmap(Reference, self._rows(lookups.references_to, names=list(names))))
-        wanted = core.arrays.as_set(names)
-        references = starmap(Reference, self._rows(lookups.all_references))
+        references = list(starmap(Reference, self._rows(lookups.all_references)))
+        referred_to = {reference.name for reference in references}
+        wanted = referred_to and referred_to.intersection(names)
         return [reference for reference in references if reference.name in wanted]
 
     def count(self) -> int:
@@ -355,7 +365,7 @@ class _BodyReader(BodyReader):
     def columns(self) -> Columns:
         """Return the whole body as columns, from the store's cache if they are there."""
         graph = self._graph
-        key = CacheKey(self._body, graph.revision, graph.revision_ref.digest)
+        key = self._cache_key()
         columns = graph.database.cache.get(key)
         if columns is None:
             columns = self._find_columns(key)
@@ -364,6 +374,10 @@ class _BodyReader(BodyReader):
             graph.check_alive()
         self._count = len(columns)
         return columns
+
+    def _cache_key(self) -> CacheKey:
+        """Return the key that the body's columns have in the store's cache."""
+        return CacheKey(self._body, self._graph.revision, self._graph.revision_ref.digest)
 
     def _find_columns(self, wanted: CacheKey) -> Columns:
         """Get the columns in the cheapest way: read ahead, patched from the cache or the snapshot, or from the rows."""

@@ -73,7 +73,9 @@ def is_named(syntax: Syntax, column: Expression) -> Expression:
     """Return the condition that `column` holds the id of a name in the parameter `names`."""
     if syntax.single:
         return column == name_id("names")
-    return has_text(syntax, column, t.names, lambda name: syntax.among(name, "names"))
+    names = t.names.c
+    ids = sa.select(names.id).where(in_body(t.names), syntax.among(names.name, "names"))
+    return syntax.within(column, sa.select(ids.cte("named")))  # looked up once, for live and closed rows together
 
 
 def node_columns(nodes: Table | sa.FromClause = t.nodes) -> list[Expression]:

@@ -2,6 +2,7 @@
 
 from gstore.core.errors import Advice, StoreError
 from gstore.core.reporting import report
+from gstore.core.system.collector import collector_paused
 from gstore.sql import tables as t
 from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
@@ -17,7 +18,7 @@ def copy(source: Database, target: Database, weights: str, precompute: Precomput
 
     The target's tables are made in the same transaction, so a failed copy leaves no empty store.
     """
-    with target.migrating(weights) as writing, source.reading() as reading:
+    with target.migrating(weights) as writing, source.reading() as reading, collector_paused():
         is_empty = writing.exclude_other_writers(_PATIENCE_SECONDS) and not list(scans.scan(writing, t.graphs))
         if not is_empty:
             problem = f"{target.label!r} already holds graphs"

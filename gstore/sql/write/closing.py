@@ -17,6 +17,7 @@ from gstore.sql.statements import Expression, Statement, Syntax
 from gstore.sql.tables import Table
 
 _ROWS_PER_BATCH = 50_000
+_NODES_PER_RANGE = 2000  # whose pages stay in the processor's cache between the copy and the delete
 _ROWS_WORTH_A_LIST = 20
 
 
@@ -83,9 +84,9 @@ def _report_progress(table: Table, done: int, total: int) -> None:
 
 def close_rows_of_nodes(session: Session, table: Table, body: int, revision: int, nodes: Ints) -> None:
     """Close all live rows that these nodes have in the table of nodes, or in one of edges. The ids must be sorted."""
-    for start in range(0, len(nodes), _ROWS_PER_BATCH):
+    for start in range(0, len(nodes), _NODES_PER_RANGE):
         _report_progress(table, start, len(nodes))
-        batch = nodes[start : start + _ROWS_PER_BATCH]
+        batch = nodes[start : start + _NODES_PER_RANGE]
         is_dense = 2 * len(batch) > batch[-1] - batch[0]  # it has most of the ids in its range
         if is_dense and session.list_syntax.engine == "sqlite":
             _close_range(session, table, body, revision, batch)

@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from gstore import sql
 from gstore.core.blobs import Blobs
 from gstore.core.delta import Changes, Delta
+from gstore.core.rows import MAIN
 from gstore.sql import catalog, metadata, notes
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
-from gstore.sql.database import Database, KnownParts
+from gstore.sql.database import Database, KnownHead
 from gstore.sql.derived import snapshots, upkeep
 from gstore.sql.derived.head import GraphHead, Precompute
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
-from gstore.sql.write import new_blobs
-from gstore.sql.write.new_blobs import NewBlobs
 from gstore.sql.write.revision_writer import NO_PARENT, RevisionWriter
 from gstore.tf import references
 from gstore.tf.state import State
@@ -48,7 +47,9 @@ class PendingChange(NamedTuple):
 def locked_head(database: Database, session: Session, graph: GraphRecord) -> LockedHead:
     """Return the head of the graph whose write lock a session holds. Raise if the graph was dropped or renamed."""
     head = catalog.locked_head(session, graph)
-    return LockedHead(session, _reader_of(database, session, graph, head), head)
+    revision_ref = graph.revision_ref(head.number, head.digest)
+    reader = RevisionReader(database, graph, revision_ref, session, database.known_head.get(revision_ref))
+    return LockedHead(session, reader, head)
 
 
 def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> RevisionReader:
@@ -57,20 +58,28 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> Revisi
     before = parent.reader
     delta = change.delta
     result = change.result.reader
+    next_id = result.body(MAIN).next_id()
     before.database.begin_writing(session)
-    new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
-    new_values = new_blobs.values_set_by(delta)
-    if new_parts or new_values:
-        new_blobs.write(session, NewBlobs(new_parts, new_values, result, before, change.former_keys), change.blobs)
-    writer = RevisionWriter(session, before.graph, parent.head)
+    if not delta.only_moves_nodes:
+        _write_blobs(session, change, before)
+    writer = RevisionWriter(session, before.graph, parent.head, before.known.labels if before.known else {})
     with snapshots.packing_change(before, delta, result) as packed:
         writer.write_delta(delta, result.storage_names())
         new_head = writer.finish(entry)
     after = _reader_of(before.database, session, before.graph, new_head)
     upkeep.update(GraphHead(session, after, change.result, packed()), before, delta)
     decoded = {} if delta.parts else result.decoded_parts  # so that the old versions of parts do not pile up
-    before.database.committed_parts = {after.revision_ref: KnownParts(result.parts(), decoded)}
+    before.database.known_head = {after.revision_ref: KnownHead(result.parts(), decoded, next_id, writer.main_labels)}
     return after
+
+
+def _write_blobs(session: Session, change: PendingChange, before: RevisionReader) -> None:
+    """Write the blobs of a change's new parts and large attributes, if it has any."""
+    parts = {key: new for key, (_, new) in change.delta.parts.items() if new}
+    values = sql.write.new_blobs.values_set_by(change.delta)
+    if parts or values:
+        new = sql.write.new_blobs.NewBlobs(parts, values, change.result.reader, before, change.former_keys)
+        sql.write.new_blobs.write(session, new, change.blobs)
 
 
 def create_graph(
@@ -98,8 +107,9 @@ def create_graph(
             forked_from = f"{origin.graph.name}@{origin.revision}"
         graph = catalog.insert_graph(session, name, forked_from)
 
+        new_blobs = sql.write.new_blobs
         values = new_blobs.values_in(data for columns in model.bodies.values() for data in columns.attrs.in_use())
-        new_blobs.write(session, NewBlobs(model.parts, values, model.reader()), model.blobs)
+        new_blobs.write(session, new_blobs.NewBlobs(model.parts, values, model.reader()), model.blobs)
         writer = RevisionWriter(session, graph, NO_PARENT)
         writer.add_bodies(body for body, found in references_by_body.items() if found or model.bodies.get(body))
         with writer.deferring_small_inserts():

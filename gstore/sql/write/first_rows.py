@@ -54,7 +54,7 @@ def write_names_and_sets(
         for body, body_references in references.items():
             _write_names(writer, body, bodies.get(body, NO_COLUMNS), body_references)
     sets, rows = prepared()
-    return RemainingRows(rows, ints(sets.intern(session)))
+    return RemainingRows(rows, ints(sets.stored_ids(session) if is_fork else sets.intern(session)))
 
 
 def write_nodes_and_edges(writer: RevisionWriter, remaining: RemainingRows) -> None:

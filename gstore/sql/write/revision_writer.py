@@ -24,7 +24,7 @@ from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.lazy import sa
 from gstore.sql.read import selects
-from gstore.sql.session import Column, Row, Session, as_columns, as_list
+from gstore.sql.session import Column, Row, Session, as_columns, as_list, split_columns
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import Table
 from gstore.sql.write import closing, moving
@@ -50,30 +50,20 @@ def last_id(syntax: Syntax, table: Table) -> sa.ClauseElement:
 
 @Statement
 def _live_ids(syntax: Syntax) -> sa.ClauseElement:
-    """Select the ids of the live nodes in `ids`, and the ids of their names, ops and attribute sets.
+    """Select the ids of the live nodes in `ids`, and the ids of their names and attribute sets.
 
     Each column comes as one text, since the driver waits for the GIL after every row.
     """
     node = t.nodes.c
-    columns = map(syntax.joined_numbers, (node.id, node.name, node.op, node.attrs))
+    columns = map(syntax.joined_numbers, (node.id, node.name, node.attrs))
     return sa.select(*columns).where(selects.in_body(t.nodes), selects.is_live(t.nodes), syntax.among(node.id, "ids"))
 
 
 class _Ids(NamedTuple):
-    """The stored ids of node names, of labels and of attribute sets."""
+    """The stored ids of node names and of attribute sets."""
 
     names: dict[str, int]
-    labels: dict[str, int]
     sets: dict[bytes, int]
-
-
-class _StoredIds(NamedTuple):
-    """The ids of some nodes, and those of their names, ops and attribute sets."""
-
-    nodes: list[int]
-    names: list[int]
-    ops: list[int]
-    sets: list[int]
 
 
 def _looked_up(keys: Column, values: Mapping[Any, Any]) -> Column:
@@ -92,7 +82,9 @@ class RevisionWriter:
     A `body` is always given by its storage name.
     """
 
-    def __init__(self, session: Session, graph: GraphRecord, parent: Head) -> None:
+    def __init__(self, session: Session, graph: GraphRecord, parent: Head, main_labels: Mapping[str, int] = {}) -> None:
+        """Begin the revision after `parent`. `main_labels` has ids of the main graph's labels that need no lookup."""
+        self.main_labels = dict(main_labels)
         self._session = session
         self._graph = graph
         self._parent = parent
@@ -119,7 +111,7 @@ class RevisionWriter:
         for body, changes in delta.bodies.items():
             if not changes:
                 continue
-            if changes.only_moves_nodes():
+            if delta.only_moves_nodes:
                 self._move_nodes(storage_names.old(body), changes.nodes.opened())
             else:
                 self._write_body(storage_names.old(body), changes)
@@ -129,14 +121,11 @@ class RevisionWriter:
     def _move_nodes(self, body: str, nodes: list[NodeRow]) -> None:
         """Write the new versions of nodes that differ only in their devices."""
         ids, _, _, devices, attrs, stand_ins = as_columns(sorted(nodes))
-        stored = self._stored_ids(body, list(ids))
-        device_ids = _looked_up(devices, self._intern(body, t.labels, list(devices), {}))
-        sets = interning.Sets(list(dict.fromkeys(attrs)))
-        set_digests = _looked_up(attrs, dict(zip(sets.distinct, sets.digests, strict=True)))
-        opened = [ids, stored.names, stored.ops, device_ids, set_digests, stand_ins]
+        device_ids = _looked_up(devices, self._label_ids(body, devices))
+        _, name_ids, op_ids = moving.move_nodes(self._session, self.body_id(body), self._number, ids, device_ids)
+        set_digests = _looked_up(attrs, {data: interning.digest_of(data) for data in set(attrs)})
         self._digest.add(body, t.nodes.name, CLOSED, [ids])
-        self._digest.add(body, t.nodes.name, OPENED, opened)
-        moving.move_nodes(self._session, self.body_id(body), self._number, as_list(ids), as_list(device_ids))
+        self._digest.add(body, t.nodes.name, OPENED, [ids, name_ids, op_ids, device_ids, set_digests, stand_ins])
 
     def _write_body(self, body: str, delta: BodyDelta) -> None:
         """Close and open the rows of one body's changed nodes, edges and references."""
@@ -145,9 +134,9 @@ class RevisionWriter:
         used = [row.name for row in nodes]
         used += [edge.src for edge in delta.edges.opened()]
         used += [reference.name for reference in delta.references]
-        names = self._intern(body, t.names, used, kept.names)
+        names = self._intern(body, t.names, used, kept.names)  # which adds them to `kept`
         self._close(body, t.nodes, [(node.id,) for node in delta.nodes.closed()], delta.removal)
-        self._open_nodes(body, nodes, kept._replace(names=names))
+        self._open_nodes(body, nodes, kept)
         if delta.edges or delta.removal:
             self._close_edges(body, delta)
             self._open_edges(body, delta.edges.opened(), names)
@@ -156,31 +145,23 @@ class RevisionWriter:
             self.open_rows(body, t.name_references, reference_rows(delta.references.opened(), names))
 
     def _kept_ids(self, body: str, changes: Changes[int, NodeRow]) -> _Ids:
-        """Return the ids of the old names, ops and attribute sets of changed nodes, which mostly keep them."""
-        kept = _Ids({}, {}, {})
+        """Return the ids of the old names and attribute sets of changed nodes, which mostly keep them."""
+        kept = _Ids({}, {})
         changed = {node: old for node, (old, new) in changes.items() if old and new}
         if changed:
-            for node, name_id, op_id, set_id in zip(*self._stored_ids(body, list(changed)), strict=True):
-                _, name, op, _, attrs, _ = changed[node]
-                kept.names[name] = name_id
-                kept.labels[op] = op_id
-                kept.sets[attrs] = set_id
+            [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=list(changed))
+            for node, name_id, set_id in zip(*split_columns(texts), strict=True):
+                old = changed[node]
+                kept.names[old.name] = name_id
+                kept.sets[old.attrs] = set_id
         return kept
-
-    def _stored_ids(self, body: str, nodes: list[int]) -> _StoredIds:
-        """Return the ids in the live rows of one or more nodes, in the order of the nodes' ids."""
-        [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=nodes)
-        stored = _StoredIds(*[list(map(int, text.split(","))) for text in texts])
-        if stored.nodes != sorted(stored.nodes):  # no engine promises an order
-            return _StoredIds(*map(list, as_columns(sorted(zip(*stored, strict=True)))))
-        return stored
 
     def _open_nodes(self, body: str, nodes: list[NodeRow], known: _Ids) -> None:
         """Insert the rows of nodes, with any labels and attribute sets that are new. `known` has all their names."""
         if not nodes:
             return
         ids, node_names, ops, devices, attrs, stand_ins = as_columns(nodes)
-        labels = self._intern(body, t.labels, [*ops, *devices], known.labels)
+        labels = self._label_ids(body, [*ops, *devices])
         sets = interning.Sets(list(dict.fromkeys(attrs)))
         set_ids = dict(zip(sets.distinct, sets.intern(self._session, known.sets), strict=True))
         digests = dict(zip(sets.distinct, sets.digests, strict=True))
@@ -197,6 +178,8 @@ class RevisionWriter:
     def _close_edges(self, body: str, delta: BodyDelta) -> None:
         """Close the rows of the edges that a delta removes or replaces."""
         closed = delta.edges.closed()
+        if not closed and not delta.removal:
+            return
         for control in (False, True):
             keys = [(edge.dst, edge.pos) for edge in closed if edge.is_control == control]
             self._close(body, t.edge_table(control), keys, delta.removal)
@@ -243,13 +226,20 @@ class RevisionWriter:
         """Return the `since` of a row that this revision opens, and its `until` if the table has one."""
         return {"since": self._number} if table in t.TEXT else {"since": self._number, "until": 0}
 
-    def _intern(self, body: str, table: Table, texts: list[str], ids: dict[str, int]) -> dict[str, int]:
+    def _label_ids(self, body: str, labels: Iterable[str]) -> dict[str, int]:
+        """Return the ids of some of a body's labels, among others, after inserting those that it never had."""
+        return self._intern(body, t.labels, labels, self.main_labels if body == MAIN else {})
+
+    def _intern(self, body: str, table: Table, texts: Iterable[str], ids: dict[str, int]) -> dict[str, int]:
         """Add the id of each name or label to `ids` and return that, after inserting those that the body never had."""
         unknown = [text for text in dict.fromkeys(texts) if text not in ids]
         if not unknown:
             return ids
         body_id = self.body_id(body)
-        ids.update(self._session.rows(_interned_ids(table), body=body_id, texts=unknown))
+        is_quicker_singly = len(unknown) <= self._session.lookups_per_list
+        batches = [[text] for text in unknown] if is_quicker_singly else [unknown]
+        for wanted in batches:
+            ids.update(self._session.rows(_interned_ids(table), body=body_id, texts=wanted))
         new = [text for text in unknown if text not in ids]
         if new:
             [(last,)] = self._session.rows(last_id(table), body=body_id)

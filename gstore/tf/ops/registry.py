@@ -2,7 +2,8 @@
 
 import gzip
 import json
-from collections.abc import Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -29,12 +30,23 @@ def builtin_ops() -> dict[str, proto.OpDef]:
 
 
 @cache
-def cpu_kernels() -> dict[str, list[proto.KernelDef]]:
-    """Return TensorFlow's CPU kernels, by op."""
-    kernels: dict[str, list[proto.KernelDef]] = {}
-    for kernel in proto.KernelList.FromString(_data("cpu_kernels.pb.gz")).kernel:
-        kernels.setdefault(kernel.op, []).append(kernel)
+def _all_cpu_kernels() -> Sequence[proto.KernelDef]:
+    """Return TensorFlow's CPU kernels. They are sorted by their bytes, so first by the length of their op's name."""
+    kernels: Sequence[proto.KernelDef] = proto.KernelList.FromString(_data("cpu_kernels.pb.gz")).kernel
     return kernels
+
+
+@lru_cache(maxsize=4096)
+def cpu_kernels(op: str) -> Sequence[proto.KernelDef]:
+    """Return TensorFlow's CPU kernels for an op."""
+
+    def place(kernel: proto.KernelDef) -> tuple[int, str]:
+        """Return what the kernels are sorted by."""
+        return len(kernel.op), kernel.op
+
+    kernels = _all_cpu_kernels()
+    wanted = len(op), op
+    return kernels[bisect_left(kernels, wanted, key=place) : bisect_right(kernels, wanted, key=place)]
 
 
 class RankLimits(NamedTuple):

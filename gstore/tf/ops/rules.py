@@ -150,7 +150,7 @@ def device_warnings(ops: Ops, op: str, device: str, attrs: bytes) -> Iterator[Pr
     """Yield the reason why TensorFlow would be unable to place such a node on a device, if there is one."""
     if not _DEVICE.fullmatch(device):
         yield Problem("bad_device", f"device {device!r} does not parse; one that does is '/device:GPU:0'", device)
-    elif op in builtin_ops() and _ON_CPU.search(device) and not _has_cpu_kernel(op, ops.attrs(op, attrs)):
+    elif op in builtin_ops() and _ON_CPU.search(device) and not _has_cpu_kernel(ops, op, attrs):
         yield Problem("no_kernel", f"op {op!r} has no CPU kernel for these types, yet the device is {device!r}", op)
 
 
@@ -163,8 +163,12 @@ def _unknown_attrs(definition: proto.OpDef, attrs: bytes) -> Iterator[Problem]:
             yield Problem("unknown_attr", message + did_you_mean(key, declared), key)
 
 
-def _has_cpu_kernel(op: str, attrs: Attrs) -> bool:
-    """Return whether TensorFlow has a CPU kernel for the op with these type attributes."""
+def _has_cpu_kernel(ops: Ops, op: str, encoded: bytes) -> bool:
+    """Return whether TensorFlow has a CPU kernel for the op with the types in an attribute set."""
+    kernels = cpu_kernels(op)
+    if any(not kernel.constraint for kernel in kernels):
+        return True
+    attrs = ops.attrs(op, encoded)
 
     def is_met(constraint: proto.KernelDef.AttrConstraint) -> bool:
         """Return whether the node's types satisfy one of a kernel's constraints."""
@@ -175,7 +179,7 @@ def _has_cpu_kernel(op: str, attrs: Attrs) -> bool:
         types = [value.type] if value.type else value.list.type
         return all(dtype in allowed for dtype in types)
 
-    return any(all(map(is_met, kernel.constraint)) for kernel in cpu_kernels().get(op, ()))
+    return any(all(map(is_met, kernel.constraint)) for kernel in kernels)
 
 
 def warning_for(problem: Problem, names: Sequence[str]) -> Fault:

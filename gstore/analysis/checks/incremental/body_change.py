@@ -72,10 +72,14 @@ class BodyChange:
                 self.added[node] = new
             elif old:
                 self.removed.append(old)
+        touches_no_old_row = len(self.added) == len(changes.nodes) and not changes.removal
+        self.only_adds_nodes = touches_no_old_row and changes.rewired_ids() <= self.added.keys()  # with their inputs
 
     @cached_property
     def _input_changes(self) -> list[tuple[Edge | None, Edge | None]]:
         """The old and new edge of each input that reads another tensor than before, or is added or removed."""
+        if self.only_adds_nodes:
+            return list(self.changes.edges.values())
         kept = [*self.altered.values(), *self.relabelled]
         renamed = {old.name: new.name for old, new in kept if old.name != new.name}
         given_up = renamed.keys() | {row.name for row in self.removed}
@@ -101,6 +105,8 @@ class BodyChange:
 
     def rewired(self, *, with_controls: bool) -> set[int]:
         """Return the ids of the nodes that were there before, and whose inputs have changed."""
+        if self.only_adds_nodes:
+            return set()
         return {edge.dst for edge in self._inputs_of_kept_nodes if with_controls or not edge.is_control}
 
     @cached_property

@@ -10,8 +10,8 @@ from gstore.analysis.checks import incremental
 from gstore.analysis.checks.incremental.body_change import BodyChange, OverBudget
 from gstore.analysis.checks.incremental.comparing import Find, new_findings
 from gstore.analysis.checks.incremental.knowledge import Knowledge, ShapesById, take_knowledge
-from gstore.analysis.checks.incremental.nodes import affected_nodes, waiting_for_missing_nodes
-from gstore.core.delta import Delta
+from gstore.analysis.checks.incremental.nodes import affected_nodes, misplaced_nodes, waiting_for_missing_nodes
+from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Fault
 from gstore.core.rows import MAIN
 from gstore.tf.parts import Part, PartKind
@@ -34,6 +34,8 @@ def check_change(before: State, after: State, delta: Delta) -> CheckResult:
     In the main graph this reads only what is near the change. A function that it touches is checked whole, and so is
     the model if the change adds, removes or redeclares a function.
     """
+    if delta.only_moves_nodes and delta.bodies.keys() == {MAIN}:
+        return _check_moves(before, after, delta.bodies[MAIN])
     if delta.renaming or any(Part.of(key).kind in _GLOBAL_PARTS for key in delta.parts):
         return CheckResult(new_findings(_whole_check, before, after), Knowledge())
     known = take_knowledge(before)
@@ -43,7 +45,7 @@ def check_change(before: State, after: State, delta: Delta) -> CheckResult:
         for name, changes in delta.bodies.items()
         if name != MAIN and changes and name in after.library
     ]
-    only_moves = delta.only_moves_nodes()
+    only_moves = delta.only_moves_nodes
     checks = [*_node_checks(main, known.sound)]
     if not only_moves:
         checks += [*_structure_checks(main), *incremental.model.model_checks(main, delta)]
@@ -53,6 +55,16 @@ def check_change(before: State, after: State, delta: Delta) -> CheckResult:
         found += _shape_findings(main, functions, known.shapes)
     found.sort(key=lambda fault: fault.severity != "error")
     return CheckResult(found, known)
+
+
+def _check_moves(before: State, after: State, changes: BodyDelta) -> CheckResult:
+    """Return the findings that other devices add to nodes of the main graph."""
+    known = take_knowledge(before)
+    suspects = misplaced_nodes(after, changes.nodes.opened(), known.sound)
+    if not suspects:
+        return CheckResult([], known)
+    find = partial(analysis.checks.graph.findings_at, body=MAIN, ids=suspects, with_controls=())
+    return CheckResult(new_findings(find, before, after), known)
 
 
 def _node_checks(main: BodyChange, sound: set[Hashable]) -> Iterator[Find]:

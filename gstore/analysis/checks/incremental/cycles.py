@@ -14,6 +14,8 @@ def may_close_a_cycle(change: BodyChange) -> bool:
     """Return False if the change is sure to put no node on a cycle."""
     if _touches_back_edges(change) or _has_cycle_among_added(change):
         return True
+    if change.only_adds_nodes:
+        return False
     budget = Budget(change.after)
     try:
         edges = (edge for edge in change.inputs_of_old_nodes() if not change.is_implied(edge, budget))

@@ -10,6 +10,7 @@ from gstore.tf.state import State
 
 if TYPE_CHECKING:
     from gstore.analysis.shapes.kinds import ShapeInfos
+    from gstore.tf.ops.registry import CustomOps
 
 ShapesById = dict[int, "ShapeInfos"]
 
@@ -29,17 +30,17 @@ _kept: dict[Hashable, Knowledge] = {}  # by revision, oldest first
 
 def take_knowledge(state: State) -> Knowledge:
     """Remove and return what is known of a revision. The caller then owns it, so threads share nothing."""
-    return _kept.pop(_key(state), None) or Knowledge()
+    return _kept.pop(_key(state.identity.token, state.custom_ops), None) or Knowledge()
 
 
-def keep_knowledge(state: State, known: Knowledge) -> None:
-    """Keep what is known of a revision for the check of the next commit."""
+def keep_knowledge(digest: str, custom_ops: CustomOps, known: Knowledge) -> None:
+    """Keep what is known of the revision with this digest for the check of the next commit."""
     if known.shapes or known.sound:
-        _kept[_key(state)] = known
+        _kept[_key(digest, custom_ops)] = known
         for oldest in list(_kept)[:-_MOST_GRAPHS]:
             _kept.pop(oldest, None)
 
 
-def _key(state: State) -> Hashable:
-    """Return a key for a state together with the custom ops that it is read with."""
-    return state.identity, frozenset(state.custom_ops.items())
+def _key(token: Hashable, custom_ops: CustomOps) -> Hashable:
+    """Return a key for the token of a state's identity, together with the custom ops that it is read with."""
+    return token, frozenset(custom_ops.items())

@@ -1,6 +1,7 @@
 """Where a change can have added findings about a node's own fields and inputs."""
 
 from collections.abc import Hashable
+from operator import attrgetter
 
 from gstore.analysis.checks.incremental.alike_nodes import remember, suspect_additions
 from gstore.analysis.checks.incremental.body_change import BodyChange
@@ -9,6 +10,7 @@ from gstore.tf.ops import rules
 from gstore.tf.state import State
 
 _FEW_OUTPUTS = 1000  # an attribute can claim millions, which are not worth listing
+_PLACEMENT = attrgetter("op", "device", "attrs")
 
 
 def affected_nodes(change: BodyChange, sound: set[Hashable]) -> set[int]:
@@ -16,7 +18,7 @@ def affected_nodes(change: BodyChange, sound: set[Hashable]) -> set[int]:
 
     `sound` has the features of nodes that are known to have none, and is extended.
     """
-    found = _badly_labelled(change, sound)
+    found = _badly_labelled(change, sound) if change.relabelled else set()
     if change.added:
         found |= suspect_additions(change, sound)
     if change.changes.edges or change.changes.new_names():
@@ -35,7 +37,9 @@ def waiting_for_missing_nodes(change: BodyChange) -> set[int]:
     now_missing = [new.name for old, new in change.altered.values() if new.stand_in == StandIn.MISSING != old.stand_in]
     if now_missing:
         controls += [edge for edge, _ in change.after.fanouts(now_missing, control=True)]
-    sources = change.after.named({edge.src for edge in controls}) if controls else []
+    if not controls:
+        return set()
+    sources = change.after.named({edge.src for edge in controls})
     missing = {row.name for row in sources if row.stand_in == StandIn.MISSING}
     return {edge.dst for edge in controls if edge.src in missing}
 
@@ -43,12 +47,19 @@ def waiting_for_missing_nodes(change: BodyChange) -> set[int]:
 def _badly_labelled(change: BodyChange, sound: set[Hashable]) -> set[int]:
     """Return the nodes whose new name or device has a warning. This reads nothing, however many nodes moved."""
     moved = [new for old, new in change.relabelled if new.device != old.device]
-    untried = {(row.op, row.device, row.attrs) for row in moved} - sound
-    misplaced = {each for each in untried if any(rules.device_warnings(change.new_state.ops, *each))}
-    remember(sound, untried - misplaced)
-    found = {row.id for row in moved if (row.op, row.device, row.attrs) in misplaced} if misplaced else set()
+    found = misplaced_nodes(change.new_state, moved, sound)
     renamed = [new for old, new in change.relabelled if new.name != old.name]
     return found | {row.id for row in renamed if not rules.is_good_name(row.name)}
+
+
+def misplaced_nodes(state: State, rows: list[NodeRow], sound: set[Hashable]) -> set[int]:
+    """Return the ids of those of the nodes whose device has a warning. `sound` is as for `affected_nodes`."""
+    untried = set(map(_PLACEMENT, rows)) - sound
+    if not untried:
+        return set()
+    misplaced = {each for each in untried if any(rules.device_warnings(state.ops, *each))}
+    remember(sound, untried - misplaced)
+    return {row.id for row in rows if _PLACEMENT(row) in misplaced} if misplaced else set()
 
 
 def _has_same_outputs(state: State, old: NodeRow, new: NodeRow) -> bool:

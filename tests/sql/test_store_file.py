@@ -16,6 +16,7 @@ import stress
 from graphs import commit, commit_unchecked, graph_def, refused
 
 import gstore
+from gstore.sql.engines.store_file import StoreFile
 
 OWNER, STRANGER = 60001, 60002
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
@@ -88,6 +89,51 @@ def test_a_commit_to_a_deleted_log_is_not_acknowledged(path):
             commit_unchecked(store["g"], ("set_op", "old", "Lost"))
     with gstore.open(path) as store:
         assert store["g"].view()["old"].op == "Kept"
+
+
+def test_a_log_that_was_grown_ahead_gives_every_commit_after_a_crash(path, tmp_path):
+    program = """
+import gstore, os, sys
+graph = gstore.open(sys.argv[1])["g"]
+for number in range(30):
+    with graph.mutate() as m:
+        m.set_device("old", f"/cpu:{number}")
+os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", program, path], check=True)
+    assert Path(f"{path}-wal").read_bytes().endswith(bytes(50_000))
+    with gstore.open(path) as store:
+        assert (store["g"].head, store["g"].view()["old"].device) == (31, "/cpu:29")
+        store.verify()
+
+
+def test_a_log_whose_last_page_is_only_begun_is_not_taken_for_another_files(path):
+    program = "import gstore, os, sys; gstore.open(sys.argv[1])['g'].tag('begun'); os._exit(0)"
+    subprocess.run([sys.executable, "-c", program, path], check=True)
+    log = Path(f"{path}-wal")
+    headers = log.read_bytes()[: 32 + 24]  # of the log, and of its first frame
+    log.write_bytes(headers + b"\1" * 8192)
+    Path(f"{path}-shm").unlink()
+    with gstore.open(path) as store:
+        assert store["g"].tags == {}
+
+
+def test_a_thread_that_read_the_file_before_it_was_made_does_not_take_it_for_overwritten(tmp_path, monkeypatch):
+    """While one thread holds an early header of the file, another makes the store and sees a later one."""
+    read_header = StoreFile._read_header
+
+    def read_and_be_overtaken(file, *arguments):
+        header = read_header(file, *arguments)
+        monkeypatch.undo()
+        make(file.path, "a")
+        assert file.is_in_place()
+        return header
+
+    (tmp_path / "s.db").touch()
+    watch = StoreFile(tmp_path / "s.db")
+    os.utime(watch.path, (0, 0))
+    monkeypatch.setattr(StoreFile, "_read_header", read_and_be_overtaken)
+    assert watch.is_in_place()
 
 
 def test_a_moved_store_gets_its_commits_when_it_is_closed(path):

@@ -166,11 +166,12 @@ class StoreFile:
 
     def _inspect_written_file(self, stamp: Stamp) -> None:
         """Find out whether the file was written by a checkpoint, or overwritten by something like `cp`."""
-        header = self._read_header(self._header)
+        earlier = self._header  # taken first, since another thread may meanwhile remember a later one than we read
+        header = self._read_header(earlier)
         if header is None:
             return
-        if self._header is not None and header != self._header:
-            is_another_store = self._header.identity not in ("", header.identity)
+        if earlier is not None and header != earlier:
+            is_another_store = earlier.identity not in ("", header.identity)
             if is_another_store or self._has_foreign_log(header):
                 self._status = FileStatus.OVERWRITTEN
         if not _has_content(self.log_name):

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 from graph import Setting, each_after_first, megabytes, racing, seconds
 from peers import parsed, producer
 
-MOST_TRIES = 10_000
+PATIENCE_SECONDS = 60
 TABLES = (
     "CREATE TABLE node (name TEXT PRIMARY KEY, op TEXT, device TEXT, definition BLOB)",
     "CREATE TABLE edge (consumer TEXT, slot INTEGER, source TEXT, PRIMARY KEY (consumer, slot))",
@@ -92,7 +93,8 @@ def move_each(path: Path, names: list[str]) -> None:
     """Commit once for each node, as one of several writers."""
     with closing(Database(path)) as database:
         for name in names:
-            for _ in range(MOST_TRIES):
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while time.monotonic() < deadline:
                 with suppress(driver().OperationalError):  # DoltLite refuses a commit if another came between
                     database.move(name)
                     break

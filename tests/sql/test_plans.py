@@ -24,6 +24,7 @@ def everyday_work(graph):
         ("add_control", "n7", "n1"),
         ("add_node", "z", "NoOp"),
     ]
+    commit(graph, ("set_device", "n8", "/cpu:0"))
     commit(graph, *edits)
     view = graph.view(graph.head - 1)
     node = view["n6"]

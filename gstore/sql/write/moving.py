@@ -6,7 +6,6 @@ from collections import defaultdict
 
 from gstore.sql import tables as t
 from gstore.sql.lazy import sa
-from gstore.sql.read import selects
 from gstore.sql.session import Column, Session, split_columns
 from gstore.sql.statements import Expression, Statement, Syntax
 from gstore.sql.write import closing
@@ -32,11 +31,11 @@ def _set_device(syntax: Syntax) -> sa.ClauseElement:
 
 
 @Statement
-def _closed_ids(syntax: Syntax) -> sa.ClauseElement:
-    """Select the ids of the nodes whose rows `revision` closed, and those of their names and ops, as three texts."""
+def _kept_ids(syntax: Syntax) -> sa.ClauseElement:
+    """Select the ids of the nodes in `ids`, and those of their names and ops, as three texts."""
     node = t.nodes.c
     columns = map(syntax.joined_numbers, (node.id, node.name, node.op))
-    return sa.select(*columns).where(selects.in_body(t.nodes), node.until == sa.bindparam("revision"))
+    return sa.select(*columns).where(*_is_moved(syntax))
 
 
 def move_nodes(session: Session, body: int, revision: int, ids: Column, devices: Column) -> list[Column]:
@@ -50,5 +49,5 @@ def move_nodes(session: Session, body: int, revision: int, ids: Column, devices:
     session.write(_copy_closed, key_body=body, revision=revision, ids=list(ids))
     for device, moved in ids_by_device.items():
         session.write(_set_device, key_body=body, revision=revision, label=device, ids=moved)
-    [texts] = session.rows(_closed_ids, body=body, revision=revision)
+    [texts] = session.rows(_kept_ids, key_body=body, ids=list(ids))
     return split_columns(texts)

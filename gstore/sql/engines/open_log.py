@@ -1,6 +1,6 @@
-"""Two things that a writer does with SQLite's write-ahead log, which it has open for the locks of graphs.
+"""Keeping the sync of SQLite's write-ahead log cheap: it is slower if the file's size or time has changed too.
 
-Both spare a commit's sync from storing the file's size and time along with its bytes.
+A writer has the log open for the locks of graphs.
 """
 
 import os

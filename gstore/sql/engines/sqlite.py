@@ -22,7 +22,7 @@ from gstore.sql.identity_check import RevisionRef, SeenHead
 from gstore.sql.lazy import sa
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session
-from gstore.sql.statements import Expression, Statement, StreamingStatement, Syntax
+from gstore.sql.statements import Expression, Statement, Syntax
 from gstore.sql.tables import Table
 
 C = TypeVar("C", bound=sqlite3.Connection)
@@ -112,12 +112,11 @@ class SqliteSession(Session):
         if self.checked_head:
             return self._database.checked_rows(self, self.checked_head, statement, parameters)
         rows = self.execute(*self.bind(statement, parameters))
-        if isinstance(statement, StreamingStatement):
-            self.free_pages()
+        self.free_pages_after(statement)
         return rows
 
-    def free_pages(self) -> None:
-        """Give back the memory of the pages that a streaming statement has read."""
+    def free_pages_after(self, statement: Statement) -> None:
+        """Give back the memory of the pages that a statement has read, if it is a streaming one."""
 
     def _bind_list(self, values: list[Any]) -> str:
         """Return a list as JSON text."""
@@ -289,8 +288,7 @@ class SqliteDatabase(Database):
         rows = session.execute(_with_identity_check(sql), bound)
         if not rows:  # a file never lags, so what it has now it also had during the read
             self._check_identity(session, revision_ref)
-        if isinstance(statement, StreamingStatement):
-            session.free_pages()
+        session.free_pages_after(statement)
         return rows
 
     def _stored_format(self, session: Session) -> str | None:

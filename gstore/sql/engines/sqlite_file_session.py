@@ -10,6 +10,7 @@ from gstore.sql.engines import graph_locks, locks, open_log
 from gstore.sql.engines.sqlite import SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
 from gstore.sql.session import Session
+from gstore.sql.statements import Statement, StreamingStatement
 
 MAPPED_BYTES = 2_147_418_112  # reading through a memory map saves a copy, and the system reads ahead
 
@@ -66,9 +67,9 @@ class FileSession(SqliteSession):
 
     is_upgrade = False
 
-    def free_pages(self) -> None:
-        """Renew the connection's memory map. Until then, each page that was read through it counts as memory."""
-        if self.connection.access is not Access.READ_FROZEN:
+    def free_pages_after(self, statement: Statement) -> None:
+        """Renew the memory map after a streaming statement. Until then, each page that it read counts as memory."""
+        if isinstance(statement, StreamingStatement) and self.connection.access is not Access.READ_FROZEN:
             self.execute("PRAGMA mmap_size = 0")
             self.execute(f"PRAGMA mmap_size = {MAPPED_BYTES}")
 

@@ -56,8 +56,10 @@ def _numbers(columns: Mapping[str, Column]) -> Items | None:
     if not columns or not all(isinstance(column[0], Integral) for column in columns.values()):
         return None
     arrays = list(map(np.asarray, columns.values()))
+    if any(array.dtype.kind not in "iu" or array.min() < 0 for array in arrays):
+        return None
     bases = [int(array.max()) + 1 for array in arrays]
-    if any(array.min() < 0 for array in arrays) or math.prod(bases) > _LARGEST_INTEGER:
+    if math.prod(bases) > _LARGEST_INTEGER:
         return None
     digits = {name: f"value / {math.prod(bases[at + 1 :])} % {bases[at]}" for at, name in enumerate(columns)}
     return Items(np.ravel_multi_index(arrays, bases), digits)

@@ -60,9 +60,9 @@ class RevisionReader(GraphReader):
 
         `known` may be given only for a graph's head, under its lock.
         """
+        super().__init__(known.decoded_parts if known else None)
         self.known = known
-        super().__init__(self.known and self.known.decoded_parts)
-        self._parts = self.known and self.known.parts
+        self._parts = known.parts if known else None
         self.database = database
         self.graph = graph
         self.revision_ref = revision_ref
@@ -228,10 +228,9 @@ class _BodyReader(BodyReader):
             return self._read_named(names)
         unknown = [name for name in names if name not in known]
         if unknown:
-            rows = self._read_named(unknown)
+            rows = self._remember(self._read_named(unknown))
             known |= dict.fromkeys(unknown)
-            for row in rows:
-                known[row.name] = self._by_id[row.id] = row
+            known |= {row.name: row for row in rows}
         return list(dict.fromkeys(filter(None, map(known.__getitem__, names))))
 
     def _read_named(self, names: Collection[str]) -> list[NodeRow]:
@@ -327,8 +326,9 @@ class _BodyReader(BodyReader):
         if len(names) <= _NAMES_WORTH_A_SCAN:
             return list(starmap(Reference, self._rows(lookups.references_to, names=list(names))))
         references = list(starmap(Reference, self._rows(lookups.all_references)))
-        referred_to = {reference.name for reference in references}
-        wanted = referred_to and referred_to.intersection(names)
+        if not references:
+            return []
+        wanted = {reference.name for reference in references}.intersection(names)
         return [reference for reference in references if reference.name in wanted]
 
     def count(self) -> int:

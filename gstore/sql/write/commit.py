@@ -47,9 +47,7 @@ class PendingChange(NamedTuple):
 def locked_head(database: Database, session: Session, graph: GraphRecord) -> LockedHead:
     """Return the head of the graph whose write lock a session holds. Raise if the graph was dropped or renamed."""
     head = catalog.locked_head(session, graph)
-    revision_ref = graph.revision_ref(head.number, head.digest)
-    reader = RevisionReader(database, graph, revision_ref, session, database.known_head.get(revision_ref))
-    return LockedHead(session, reader, head)
+    return LockedHead(session, _reader_of(database, session, graph, head), head)
 
 
 def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> RevisionReader:
@@ -129,4 +127,5 @@ def create_graph(
 
 def _reader_of(database: Database, session: Session, graph: GraphRecord, head: Head) -> RevisionReader:
     """Return a reader of a graph's head that reads through the open transaction."""
-    return RevisionReader(database, graph, graph.revision_ref(head.number, head.digest), session)
+    revision_ref = graph.revision_ref(head.number, head.digest)
+    return RevisionReader(database, graph, revision_ref, session, database.known_head.get(revision_ref))

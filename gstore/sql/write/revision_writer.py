@@ -50,12 +50,12 @@ def last_id(syntax: Syntax, table: Table) -> sa.ClauseElement:
 
 @Statement
 def _live_ids(syntax: Syntax) -> sa.ClauseElement:
-    """Select the ids of the live nodes in `ids`, and the ids of their names and attribute sets.
+    """Select the ids of the live nodes in `ids`, and the ids of their names, ops and attribute sets.
 
     Each column comes as one text, since the driver waits for the GIL after every row.
     """
     node = t.nodes.c
-    columns = map(syntax.joined_numbers, (node.id, node.name, node.attrs))
+    columns = map(syntax.joined_numbers, (node.id, node.name, node.op, node.attrs))
     return sa.select(*columns).where(selects.in_body(t.nodes), selects.is_live(t.nodes), syntax.among(node.id, "ids"))
 
 
@@ -122,7 +122,8 @@ class RevisionWriter:
         """Write the new versions of nodes that differ only in their devices."""
         ids, _, _, devices, attrs, stand_ins = as_columns(sorted(nodes))
         device_ids = _looked_up(devices, self._label_ids(body, devices))
-        _, name_ids, op_ids = moving.move_nodes(self._session, self.body_id(body), self._number, ids, device_ids)
+        _, name_ids, op_ids, _ = self._stored_ids(body, list(ids))
+        moving.move_nodes(self._session, self.body_id(body), self._number, as_list(ids), as_list(device_ids))
         set_digests = _looked_up(attrs, {data: interning.digest_of(data) for data in set(attrs)})
         self._digest.add(body, t.nodes.name, CLOSED, [ids])
         self._digest.add(body, t.nodes.name, OPENED, [ids, name_ids, op_ids, device_ids, set_digests, stand_ins])
@@ -134,9 +135,9 @@ class RevisionWriter:
         used = [row.name for row in nodes]
         used += [edge.src for edge in delta.edges.opened()]
         used += [reference.name for reference in delta.references]
-        names = self._intern(body, t.names, used, kept.names)  # which adds them to `kept`
+        names = self._intern(body, t.names, used, kept.names)
         self._close(body, t.nodes, [(node.id,) for node in delta.nodes.closed()], delta.removal)
-        self._open_nodes(body, nodes, kept)
+        self._open_nodes(body, nodes, kept._replace(names=names))
         if delta.edges or delta.removal:
             self._close_edges(body, delta)
             self._open_edges(body, delta.edges.opened(), names)
@@ -149,12 +150,16 @@ class RevisionWriter:
         kept = _Ids({}, {})
         changed = {node: old for node, (old, new) in changes.items() if old and new}
         if changed:
-            [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=list(changed))
-            for node, name_id, set_id in zip(*split_columns(texts), strict=True):
+            for node, name_id, _, set_id in zip(*self._stored_ids(body, list(changed)), strict=True):
                 old = changed[node]
                 kept.names[old.name] = name_id
                 kept.sets[old.attrs] = set_id
         return kept
+
+    def _stored_ids(self, body: str, nodes: list[int]) -> list[Column]:
+        """Return four columns: the ids of live nodes in rising order, and those of their names, ops and attributes."""
+        [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=nodes)
+        return split_columns(texts)
 
     def _open_nodes(self, body: str, nodes: list[NodeRow], known: _Ids) -> None:
         """Insert the rows of nodes, with any labels and attribute sets that are new. `known` has all their names."""

@@ -55,12 +55,12 @@ class Frames(Mapping[str, Frame]):
     @cached_property
     def _positions(self) -> dict[str, int]:
         """The position of each node, by name."""
-        return {name: at for at, name in enumerate(self._names.listed())}
+        return {name: at for at, name in enumerate(self._names)}
 
     def __getitem__(self, name: str) -> Frame:
         self._lookups += 1
         try:
-            node = self._names.index(name) if self._lookups <= _FEW_LOOKUPS else self._positions[name]
+            node = self._names.position(name) if self._lookups <= _FEW_LOOKUPS else self._positions[name]
         except (ValueError, KeyError):
             raise not_found("node", name) from None
         number = self._numbers.item(node)

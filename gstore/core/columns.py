@@ -127,7 +127,7 @@ class Columns:
     @cached_property
     def names(self) -> list[str]:
         """The names of all nodes, in graph order."""
-        return self.name_column.listed()
+        return self.name_column.tolist()
 
     def row(self, at: int) -> NodeRow:
         """Return the row of the node at a position."""

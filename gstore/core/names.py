@@ -1,10 +1,12 @@
-"""The names of a body's nodes. Those of a snapshot stay in one buffer until a job needs them all as strings."""
+"""The names of a body's nodes. Those of a file or a snapshot stay in one buffer until a job needs all as strings."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
+from gstore.core import limits
 from gstore.core.arrays import pick
 from gstore.core.spans import Spans, offsets_of
 from gstore.core.system.lazy import np
@@ -18,7 +20,7 @@ _NAMES_PER_RUN = 20
 _NAMES_WORTH_SEARCHING = 8
 
 
-class NodeNames:
+class NodeNames(Sequence[str]):
     """A column of node names, held as a list of strings or as one buffer.
 
     Each form is made from the other on demand.
@@ -34,6 +36,17 @@ class NodeNames:
         return cls(listed, None)
 
     @classmethod
+    def copied_from(cls, spans: Spans) -> Self:
+        """Copy names out of a file's bytes. Raises for one that is not UTF-8, or that no store can hold."""
+        ends = (spans.sizes + 1).cumsum(dtype=np.int64)
+        data = bytearray(ends[-1] if len(ends) else 0)
+        spans.copy_to(data, ends - 1 - spans.sizes)
+        holds_nul = np.count_nonzero(np.frombuffer(data, np.uint8)) != len(data) - len(ends)
+        if holds_nul or spans.sizes.max(initial=0) > limits.NAME_BYTES:
+            limits.check_texts(spans.texts(), "node name")
+        return cls.in_buffer(data, spans.sizes)
+
+    @classmethod
     def in_buffer(cls, data: bytearray, sizes: NDArray[Any]) -> Self:
         """Wrap the data and the sizes that `spans` gave. Raises ValueError if they disagree, or are not UTF-8."""
         if sizes.sum(dtype=np.int64) + len(sizes) != len(data):
@@ -44,7 +57,7 @@ class NodeNames:
         starts[1:] = sizes[:-1] + 1
         return cls(None, Spans(data, starts.cumsum(out=starts), sizes))
 
-    def listed(self) -> list[str]:
+    def tolist(self) -> list[str]:
         """Return all the names as a list, which is kept and shared with later callers."""
         if self._listed is None:
             listed = self.spans().data.decode().split(_END)
@@ -56,21 +69,41 @@ class NodeNames:
         """Return the names as spans of one UTF-8 buffer, in which a NUL follows each name."""
         if self._spans is not None:
             return self._spans
-        data = _END.join([*self.listed(), ""]).encode()
+        data = _END.join([*self.tolist(), ""]).encode()
         ends = offsets_of(_END.encode(), data)
         sizes = np.diff(ends, prepend=-1) - 1
         return Spans(data, ends - sizes, sizes)
 
-    def __getitem__(self, position: int) -> str:
+    def __len__(self) -> int:
+        return len(self.spans().sizes if self._listed is None else self._listed)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tolist())
+
+    @overload
+    def __getitem__(self, position: int) -> str: ...
+
+    @overload
+    def __getitem__(self, position: slice) -> NodeNames: ...
+
+    def __getitem__(self, position: int | slice) -> str | NodeNames:
+        if isinstance(position, slice):
+            return self._slice(position)
         if self._listed is not None:
             return self._listed[position]
         return self.at(np.array([position]))[0]
 
+    def _slice(self, positions: slice) -> NodeNames:
+        """Return a column of some consecutive names."""
+        if self._listed is not None:
+            return NodeNames.of(self._listed[positions])
+        return self.take(np.arange(*positions.indices(len(self))))
+
     def at(self, positions: NDArray[Any]) -> list[str]:
         """Return the names at the given positions. Asking for a few does not decode the whole buffer."""
-        if self._listed is None and len(positions) < len(self.spans().sizes) * _SHARE_WORTH_LISTING:
+        if self._listed is None and len(positions) < len(self) * _SHARE_WORTH_LISTING:
             return self.spans().take(positions).texts()
-        return pick(self.listed(), positions)
+        return pick(self.tolist(), positions)
 
     def take(self, positions: NDArray[Any]) -> NodeNames:
         """Return a column of the names at the given positions. Long runs of them are copied without being decoded."""
@@ -87,10 +120,18 @@ class NodeNames:
 
     def plus(self, names: list[str]) -> NodeNames:
         """Return the column with more names appended."""
+        if not names:
+            return self
         if self._listed is not None:
             return NodeNames.of(self._listed + names)
         own, more = self.spans(), NodeNames.of(names).spans()
         return NodeNames.in_buffer(bytearray().join((own.data, more.data)), np.concatenate((own.sizes, more.sizes)))
+
+    def replaced(self, names: Mapping[int, str]) -> NodeNames:
+        """Return the column with other names at some positions."""
+        if not names:
+            return self
+        return NodeNames.of([names.get(position, name) for position, name in enumerate(self)])
 
     def positions(self, wanted: set[str]) -> dict[str, int]:
         """Return the position of each of the names that is present, in the order of the positions.
@@ -101,16 +142,16 @@ class NodeNames:
             found = {}
             for name in wanted:
                 with suppress(ValueError):
-                    found[self.index(name)] = name
+                    found[self.position(name)] = name
             return {found[position]: position for position in sorted(found)}
-        names = self.listed()
+        names = self.tolist()
         is_wanted = np.fromiter(map(wanted.__contains__, names), bool, len(names))
         return {names[position]: position for position in np.flatnonzero(is_wanted).tolist()}
 
-    def index(self, name: str) -> int:
+    def position(self, name: str) -> int:
         """Return the position of a name. Raises ValueError if it is absent."""
         if self._listed is not None or not isinstance(name, str) or _END in name:
-            return self.listed().index(name)
+            return self.tolist().index(name)
         spans = self.spans()
         ending = f"{name}{_END}".encode()
         if spans.data.startswith(ending):
@@ -120,4 +161,4 @@ class NodeNames:
 
     def total_size(self) -> int:
         """Return roughly how many bytes the names take."""
-        return sum(map(len, self.listed())) if self._spans is None else len(self._spans.data)
+        return sum(map(len, self.tolist())) if self._spans is None else len(self._spans.data)

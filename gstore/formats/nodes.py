@@ -60,8 +60,7 @@ def read_body(
     first_of_name = first_nodes[name_codes]
     shadowed = _shadowed_arguments(name_codes, kinds)
     if shadowed:
-        for at in shadowed:
-            names[at] = inputs.ARGUMENT_PREFIX + names[at]
+        names = names.replaced({at: inputs.ARGUMENT_PREFIX + names[at] for at in shadowed})
         first_of_name[shadowed] = shadowed
         shadowed_index = inverse(name_codes[shadowed], len(codes))[source_codes]  # for each input
         reads_argument = (shadowed_index != ABSENT) & _has_argument_syntax(parsed)
@@ -79,17 +78,16 @@ def read_body(
         return set(fields.names.plus(parsed.sources).texts())
 
     edges = Edges(fields.consumers, np.zeros_like(sources), sources, parsed.output_indexes, parsed.suffixes)
-    columns = Columns(np.arange(count, dtype=np.int32), NodeNames.of(names), ops, devices, attrs, kinds, edges)
+    columns = Columns(np.arange(count, dtype=np.int32), names, ops, devices, attrs, kinds, edges)
     repairer = Repairer(function, lambda name: name in used_names(), missing)
     return Body(repairer.repaired(columns, first_of_name), repairer.repairs)
 
 
 def _node_columns(
     fields: Fields, blobs: Blobs
-) -> tuple[list[str], DictionaryColumn[str], DictionaryColumn[str], DictionaryColumn[bytes]]:
+) -> tuple[NodeNames, DictionaryColumn[str], DictionaryColumn[str], DictionaryColumn[bytes]]:
     """Return the nodes' names, ops, devices and attribute sets, checked against the store's limits."""
-    names = fields.names.texts()
-    limits.check_texts(names, "node name")
+    names = NodeNames.copied_from(fields.names)
     ops = _labels(fields.ops, "op")
     devices = _labels(fields.devices, "device")
     attrs = DictionaryColumn([attr_sets.from_wire(rest, blobs) for rest in fields.rests.values], fields.rests.codes)

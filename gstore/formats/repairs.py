@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core.arrays import Ints, group_starts, ints, pick
+from gstore.core.arrays import Ints, group_starts, ints
 from gstore.core.columns import Columns, Edges
 from gstore.core.errors import Fault, listed
 from gstore.core.inputs import CONTROL
-from gstore.core.names import NodeNames
 from gstore.core.rows import MAIN, StandIn
 
 MISSING_OP = "_Missing"
@@ -62,7 +61,7 @@ class Repairer:
         `first_of_name` has, for each node, the position of the first node with its name.
         """
         absent = list(self._missing)  # before the stand-ins for self-loops are added
-        identical = self._resolve_duplicates(columns, first_of_name)
+        columns, identical = self._resolve_duplicates(columns, first_of_name)
         columns = self._break_self_loops(columns)
         self._record_input_order_faults(columns)
         self._record_missing_inputs(columns, absent)
@@ -77,9 +76,10 @@ class Repairer:
         """Record a fault of these nodes, and the action that repairs it."""
         self.repairs.append(Repair(Fault(kind, problem, nodes, self._function), action))
 
-    def _resolve_duplicates(self, columns: Columns, first_of_name: Ints) -> list[int]:
-        """Rename each node that differs from an earlier one of its name, and return the positions of identical ones."""
+    def _resolve_duplicates(self, columns: Columns, first_of_name: Ints) -> tuple[Columns, list[int]]:
+        """Rename each node that differs from an earlier one of its name. Also return where the identical ones are."""
         identical = []
+        new_names: dict[int, str] = {}
         last_suffixes: dict[str, int] = {}
         for at in np.flatnonzero(first_of_name != columns.ids).tolist():
             name = columns.names[at]
@@ -87,12 +87,13 @@ class Repairer:
                 identical.append(at)
                 action = "dropped the identical copy"
             else:
-                while self._is_used(columns.names[at]):
+                new_names[at] = name
+                while self._is_used(new_names[at]):
                     last_suffixes[name] = last_suffixes.get(name, 0) + 1
-                    columns.names[at] = f"{name}_{last_suffixes[name]}"
-                action = f"renamed the later one to {columns.names[at]!r}"
+                    new_names[at] = f"{name}_{last_suffixes[name]}"
+                action = f"renamed the later one to {new_names[at]!r}"
             self._found("duplicate_name", f"two nodes are named {name!r}", action, name)
-        return identical
+        return replace(columns, name_column=columns.name_column.replaced(new_names)), identical
 
     def _content(self, columns: Columns, at: int) -> object:
         """Return a node's op, device, attributes and inputs, for comparing.
@@ -133,7 +134,7 @@ class Repairer:
         same_node_as_previous = consumers[1:] == consumers[:-1]
         regular_after_control = is_control[:-1] & ~is_control[1:]
         faulty = np.unique(consumers[1:][same_node_as_previous & regular_after_control])
-        for name in pick(columns.names, faulty):
+        for name in columns.name_column.at(faulty):
             problem = f"node {name!r} has a regular input after a control input"
             self._found("regular_after_control", problem, "moved its control inputs last", name)
 
@@ -141,7 +142,7 @@ class Repairer:
         """Record a repair for each name that inputs read and no node has, with the nodes that read it."""
         numbers = columns.edges.src - len(columns)
         is_dangling = (numbers >= 0) & (numbers < len(absent))
-        consumers = pick(columns.names, columns.edges.dst[is_dangling])
+        consumers = columns.name_column.at(columns.edges.dst[is_dangling])
         consumers_of: dict[str, list[str]] = {name: [] for name in absent}
         for number, consumer in zip(numbers[is_dangling].tolist(), consumers, strict=True):
             consumers_of[absent[number]].append(consumer)
@@ -155,7 +156,7 @@ def _with_stand_ins(columns: Columns, names: list[str]) -> Columns:
     """Return the body with a stand-in appended for each missing node's name."""
     return Columns(
         np.arange(len(columns) + len(names), dtype=np.int32),
-        NodeNames.of(columns.names + names),
+        columns.name_column.plus(names),
         columns.ops.plus(MISSING_OP for _ in names),
         columns.devices.plus("" for _ in names),
         columns.attrs.plus(b"" for _ in names),

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gstore.core.system.lazy import hashlib
+from gstore.core.system.lazy import hashlib, np
 from gstore.sql.session import Column
 
 OPENED = "opened"
@@ -47,19 +47,23 @@ class RevisionDigest:
         return hash_values(parent, *log_fields, sorted(self._table_digests))
 
 
-def _encode(column: Column) -> bytes:
-    """Encode a column: texts with NULs between them, bytes as they are, numbers as little-endian 64-bit integers."""
+def _encode(column: Column) -> bytes | memoryview:
+    """Encode a column: numbers as little-endian 64-bit integers, texts with NULs between them, bytes as they are."""
     first = column[0]
-    if isinstance(first, str):
-        return "\0".join(column).encode()
+    if isinstance(first, int):
+        numbers = array("q", column)
+        if sys.byteorder == "big":
+            numbers.byteswap()
+        return numbers.tobytes()
     if isinstance(first, bytes):
         return b"".join(column)
-    if hasattr(column, "astype"):  # `isinstance` would import NumPy
-        return column.astype("<i8").tobytes()
-    numbers = array("q", column)
-    if sys.byteorder == "big":
-        numbers.byteswap()
-    return numbers.tobytes()
+    if hasattr(column, "spans"):  # node names in one buffer, which also has a NUL after the last
+        return memoryview(column.spans().data)[:-1]
+    if isinstance(first, str):
+        return "\0".join(column).encode()
+    values = np.asarray(column)
+    holds_bytes = values.dtype.kind == "V"
+    return (values if holds_bytes else values.astype("<i8")).view(np.uint8).data
 
 
 def hash_values(*values: object) -> str:

@@ -43,7 +43,7 @@ def as_columns(rows: Sequence[Row]) -> list[Column]:
 
 
 def as_list(column: Column) -> Sequence[Any]:
-    """Return a column as a sequence of Python values, converting it if it is a NumPy array."""
+    """Return a column as a sequence of Python values, converting it if it is a NumPy array or `NodeNames`."""
     return column.tolist() if hasattr(column, "tolist") else column  # `isinstance` would import NumPy
 
 

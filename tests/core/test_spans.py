@@ -52,9 +52,9 @@ def test_names_in_a_buffer_answer_as_a_list_does():
     listed = ["ab", "b", "é", "", "a", *(f"n{i}" for i in range(100))]
     packed = NodeNames.of(listed).spans()
     names = NodeNames.in_buffer(bytearray(packed.data), packed.sizes)
-    assert [names.index(name) for name in listed] == list(range(len(listed)))
+    assert [names.position(name) for name in listed] == list(range(len(listed)))
     assert names.at(np.array([2, 0])) == ["é", "ab"]
     for absent in ("n", "ab\0b", "\ud800"):
         with pytest.raises(ValueError):
-            names.index(absent)
-    assert names.listed() == listed
+            names.position(absent)
+    assert names.tolist() == listed

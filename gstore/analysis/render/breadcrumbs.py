@@ -43,6 +43,6 @@ def breadcrumbs_to_node(state: State, body: BodyReader, name: str) -> dict[Place
     """Return the breadcrumbs to a node's layer, or else to its scope. Finding layers would read all of a large body."""
     layering = None if state.is_large else layering_if_flat(state, body.name)
     if layering:
-        return breadcrumbs(layering, layering.layers[body.columns().name_column.index(name)], None)
+        return breadcrumbs(layering, layering.layers[body.columns().name_column.position(name)], None)
     scope, slash, _ = name.rpartition("/")
     return breadcrumbs(None, None, scope if slash else None)

@@ -5,7 +5,10 @@ from functools import partial
 from itertools import repeat
 from typing import NamedTuple, TypeVar
 
-from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, ints, numbering, pick
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, ints, numbering
 from gstore.core.columns import Columns
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import Reference
@@ -16,6 +19,7 @@ from gstore.sql.session import Column, Session
 from gstore.sql.write.revision_writer import RevisionWriter, reference_rows
 
 T = TypeVar("T")
+_DIGEST = "V32"  # NumPy's type for 32 bytes
 
 
 class _BodyRows(NamedTuple):
@@ -25,7 +29,7 @@ class _BodyRows(NamedTuple):
     ops: Ints
     devices: Ints
     set_positions: Ints  # of each node's attribute set, among the distinct sets of all bodies
-    set_digests: list[bytes]  # of each node's attribute set
+    set_digests: Column  # of each node's attribute set
     stand_ins: Ints
     regular_edges: list[Column]
     control_edges: list[Column]
@@ -75,7 +79,7 @@ def _write_names(writer: RevisionWriter, body: str, columns: Columns, references
     name_ids = columns.positions(referred)
     without_node = sorted(referred - name_ids.keys())
     name_ids |= {name: number for number, name in enumerate(without_node, len(columns))}
-    names = columns.names + without_node
+    names = columns.name_column.plus(without_node)
     writer.open(body, t.names, [range(len(names)), names])
     writer.open_rows(body, t.name_references, reference_rows(references, name_ids))
 
@@ -87,10 +91,11 @@ def _sets_and_rows(bodies: Mapping[str, Columns], is_fork: bool) -> tuple[intern
     sets = interning.Sets(distinct)
     if not is_fork:  # whose sets are all stored already
         sets.prepare()
-    return sets, {body: _rows_of(columns, positions, sets.digests) for body, columns in bodies.items()}
+    digests = np.array(sets.digests, _DIGEST)
+    return sets, {body: _rows_of(columns, positions, digests) for body, columns in bodies.items()}
 
 
-def _rows_of(columns: Columns, positions: dict[bytes, int], digests: list[bytes]) -> _BodyRows:
+def _rows_of(columns: Columns, positions: dict[bytes, int], digests: NDArray[np.void]) -> _BodyRows:
     """Return a body's rows. `positions` gives the index of each attribute set in `digests`."""
     labels = numbering()
     ops = _numbered(columns.ops, labels)
@@ -104,7 +109,7 @@ def _rows_of(columns: Columns, positions: dict[bytes, int], digests: list[bytes]
         ops,
         devices,
         set_positions,
-        pick(digests, set_positions),
+        digests[set_positions],
         columns.stand_ins,
         [regular.dst, regular.pos, regular.src, regular.output_index, regular.suffix.tolist()],
         [control.dst, control.pos, control.src],

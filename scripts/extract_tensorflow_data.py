@@ -6,6 +6,7 @@ Run it with tensorflow-cpu installed, then commit what it changes under gstore/p
 
 import gzip
 import keyword
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -102,11 +103,31 @@ def extract_ops() -> None:
     write("tf/ops/ops.pb.gz", ops)
 
     on_cpu = [k for k in kernels.get_all_registered_kernels().kernel if k.device_type in ("CPU", "DEFAULT")]
-    distinct = {kernel_def_pb2.KernelDef(op=k.op, constraint=k.constraint).SerializeToString() for k in on_cpu}
-    write(
-        "tf/ops/cpu_kernels.pb.gz",
-        kernel_def_pb2.KernelList(kernel=map(kernel_def_pb2.KernelDef.FromString, sorted(distinct))),
-    )
+    single_types = {(op.name, attr.name) for op in ops.op for attr in op.attr if attr.type == "type"}
+    in_order = sorted(merged(on_cpu, single_types), key=lambda kernel: kernel.SerializeToString())
+    write("tf/ops/cpu_kernels.pb.gz", kernel_def_pb2.KernelList(kernel=in_order))
+
+
+def merged(
+    registered: list[kernel_def_pb2.KernelDef], single_types: set[tuple[str, str]]
+) -> Iterator[kernel_def_pb2.KernelDef]:
+    """Yield the kernels' ops and constraints, with those merged that differ only in their first attribute's type.
+
+    `single_types` has the op and the name of each attribute that holds one type. Lists of types cannot be merged.
+    """
+    first_types: dict[bytes, set[int]] = defaultdict(set)  # by the rest of the kernel
+    for each in registered:
+        kernel = kernel_def_pb2.KernelDef(op=each.op, constraint=each.constraint)
+        types = []
+        if kernel.constraint and (kernel.op, kernel.constraint[0].name) in single_types:
+            types = list(kernel.constraint[0].allowed_values.list.type)
+            kernel.constraint[0].allowed_values.list.ClearField("type")
+        first_types[kernel.SerializeToString()].update(types)
+    for rest, allowed in first_types.items():
+        kernel = kernel_def_pb2.KernelDef.FromString(rest)
+        if allowed:
+            kernel.constraint[0].allowed_values.list.type.extend(sorted(allowed))
+        yield kernel
 
 
 if __name__ == "__main__":

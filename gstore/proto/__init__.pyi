@@ -1,5 +1,5 @@
 # Written by scripts/extract_tensorflow_data.py.
-# Extracted from TensorFlow 2.22.0. Copyright The TensorFlow Authors, Apache License 2.0.
+# Extracted from TensorFlow 2.22.1. Copyright The TensorFlow Authors, Apache License 2.0.
 from typing import Any
 
 from google.protobuf.internal.containers import MessageMap, ScalarMap

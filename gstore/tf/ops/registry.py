@@ -133,6 +133,11 @@ class Ops:
         given = attr_sets.values_of(attrs).items()
         return self.defaults(op) | {key: attr_sets.without_weights(value, self._read_blob) for key, value in given}
 
+    def attr(self, op: str, attrs: bytes, key: str) -> proto.AttrValue | None:
+        """Return one of the values that `attrs` gives, or None. The op's definition is read only for a default."""
+        given = attr_sets.values_of(attrs).get(key)
+        return self.defaults(op).get(key) if given is None else attr_sets.without_weights(given, self._read_blob)
+
     def inputs(self, op: str, attrs: bytes) -> Arguments | None:
         """Return the layout of a node's inputs, or None if its op or the length of an input list is unknown."""
         definition = self.get(op)

@@ -150,7 +150,7 @@ def device_warnings(ops: Ops, op: str, device: str, attrs: bytes) -> Iterator[Pr
     """Yield the reason why TensorFlow would be unable to place such a node on a device, if there is one."""
     if not _DEVICE.fullmatch(device):
         yield Problem("bad_device", f"device {device!r} does not parse; one that does is '/device:GPU:0'", device)
-    elif op in builtin_ops() and _ON_CPU.search(device) and not _has_cpu_kernel(ops, op, attrs):
+    elif _ON_CPU.search(device) and _may_lack_cpu_kernel(op) and not _has_cpu_kernel(ops, op, attrs):
         yield Problem("no_kernel", f"op {op!r} has no CPU kernel for these types, yet the device is {device!r}", op)
 
 
@@ -163,23 +163,26 @@ def _unknown_attrs(definition: proto.OpDef, attrs: bytes) -> Iterator[Problem]:
             yield Problem("unknown_attr", message + did_you_mean(key, declared), key)
 
 
+@lru_cache(maxsize=4096)
+def _may_lack_cpu_kernel(op: str) -> bool:
+    """Return whether an op is TensorFlow's own, and has CPU kernels only for certain types or none at all."""
+    kernels = cpu_kernels(op)
+    return all(kernel.constraint for kernel in kernels) if kernels else op in builtin_ops()
+
+
 def _has_cpu_kernel(ops: Ops, op: str, encoded: bytes) -> bool:
     """Return whether TensorFlow has a CPU kernel for the op with the types in an attribute set."""
-    kernels = cpu_kernels(op)
-    if any(not kernel.constraint for kernel in kernels):
-        return True
-    attrs = ops.attrs(op, encoded)
 
     def is_met(constraint: proto.KernelDef.AttrConstraint) -> bool:
         """Return whether the node's types satisfy one of a kernel's constraints."""
-        value = attrs.get(constraint.name)
+        value = ops.attr(op, encoded, constraint.name)
         allowed = constraint.allowed_values.list.type
         if value is None or not allowed:
             return True
         types = [value.type] if value.type else value.list.type
         return all(dtype in allowed for dtype in types)
 
-    return any(all(map(is_met, kernel.constraint)) for kernel in kernels)
+    return any(all(map(is_met, kernel.constraint)) for kernel in cpu_kernels(op))
 
 
 def warning_for(problem: Problem, names: Sequence[str]) -> Fault:

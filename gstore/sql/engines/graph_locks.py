@@ -39,8 +39,9 @@ _WAIT_BYTES = 4 * _KEYS  # one for each pair of keys, which says that the first 
 _TIGHT_LOOP_SECONDS = 0.005  # from getting a lock to asking for it again
 _RUN_SECONDS = 0.1  # the longest that a writer lets one holder go on
 _LONGEST_BACK_OFF_SECONDS = 1.0  # however many writers back off before it
-_SECONDS_BETWEEN_LOOKS = 0.002
-_TIMES_FREE = 2  # in a row, since the lock is also free for an instant between a busy writer's commits
+_SECONDS_BETWEEN_LOOKS = 0.001
+_SECONDS_TO_LOOK_AGAIN = 0.0001  # once the lock was seen free
+_TIMES_FREE = 4  # in a row, since the lock is also free for an instant between a busy writer's commits
 
 
 class _Turn(NamedTuple):
@@ -165,7 +166,7 @@ def _lock_after_backing_off(key: int, file: FileIO, blocks: bool) -> None:
         deadline = min(time.monotonic() + _RUN_SECONDS, latest)
         times_free = 0
         while times_free < _TIMES_FREE and time.monotonic() < deadline:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_SECONDS_TO_LOOK_AGAIN if times_free else _SECONDS_BETWEEN_LOOKS)
             is_free = _locked_byte(file, _GRAPH_BYTES + key, 1) is None
             times_free = times_free + 1 if is_free else 0
         _unlock(file, _BACK_OFF_BYTES + key, 1)

@@ -88,8 +88,10 @@ class BodyDelta:
             self._remove_as_rows(self.removal)
             self.removal = None
         self.nodes.extend(later.nodes)
-        self.edges.extend(later.edges)
-        self.references.extend(later.references)
+        if later.edges:
+            self.edges.extend(later.edges)
+        if later.references:
+            self.references.extend(later.references)
 
     def _overlaps(self, removal: Removal) -> bool:
         """Return whether a row of these changes has the id or the name of a node in `removal`."""
@@ -124,7 +126,7 @@ class BodyDelta:
     def row_count(self) -> int:
         """Return how many node and edge rows these changes open or close."""
         rows = [*chain.from_iterable(self.nodes.values()), *chain.from_iterable(self.edges.values())]
-        listed = len(list(filter(None, rows)))
+        listed = len(rows) - rows.count(None)
         return listed + (self.removal.row_count() if self.removal else 0)
 
     def has_node(self, node: int) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from gstore import edit
 from gstore.analysis.checks.incremental.knowledge import keep_knowledge
 from gstore.core.reporting import warn
 from gstore.core.system.collector import collector_paused
-from gstore.edit.conflicts import Base
 from gstore.edit.editor import CommitResult, Editor
 from gstore.edit.review.before_commit import ReviewOptions, review
 from gstore.edit.workspace import Workspace
@@ -79,8 +79,8 @@ def _review_and_write(editor: Editor, parent: LockedHead, entry: LogEntry, optio
     return CommitResult(committed.revision, warnings)
 
 
-def _outdated_base(head: RevisionReader, base: RevisionRef | None) -> Base | None:
+def _outdated_base(head: RevisionReader, base: RevisionRef | None) -> "edit.conflicts.Base | None":
     """Return the Base to check edits against, or None if there is no base or nothing was committed after it."""
     if base is None or base.revision == head.revision:
         return None
-    return Base(head, base.revision)
+    return edit.conflicts.Base(head, base.revision)

@@ -1,11 +1,13 @@
 """`EditContext`: what a transformation uses to read and change one body."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from gstore import edit
+from gstore import edit, tf
 from gstore.core import inputs
 from gstore.core.errors import Advice, Fault, MutationError
 from gstore.core.inputs import Input
@@ -14,10 +16,11 @@ from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.workspace import Workspace
-from gstore.tf import function_names
 from gstore.tf.parts import PartKind
-from gstore.tf.ports import Ports
-from gstore.tf.references import NameOccurrence
+
+if TYPE_CHECKING:
+    from gstore.tf.ports import Ports
+    from gstore.tf.references import NameOccurrence
 
 
 class BodyOutput(NamedTuple):
@@ -44,13 +47,13 @@ class EditContext:
         """The converter between the body's inputs and ports."""
         return self.state.ports(self.name)
 
-    def within(self, body: str) -> "EditContext":
+    def within(self, body: str) -> EditContext:
         """Return the context of another body in the same mutation."""
         return EditContext(self._workspace, body)
 
-    def function(self, name: str) -> "EditContext":
+    def function(self, name: str) -> EditContext:
         """Return the context of the function that a user names, perhaps by a shortened name."""
-        return self.within(function_names.resolve_body(self.state, name))
+        return self.within(tf.function_names.resolve_body(self.state, name))
 
     def new_delta(self) -> DeltaBuilder:
         """Begin a change to this body."""

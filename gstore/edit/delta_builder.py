@@ -1,27 +1,28 @@
 """Building one delta from operations on many nodes at a time. Nothing shows until it is applied."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from gstore import proto
+from gstore import core, edit, proto, tf
 from gstore.core import attr_sets
 from gstore.core.arrays import Ints, Mask, as_set, ints
 from gstore.core.attr_sets import COLOCATION_PREFIX, with_attrs
 from gstore.core.blobs import Blobs
-from gstore.core.columns import Columns
-from gstore.core.compare import positions_by_name
 from gstore.core.delta import Delta, PartWrites
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import with_order
-from gstore.core.removal import Removal
 from gstore.core.rows import NO_NODE, Edge, NodeRow, StandIn
 from gstore.core.system.lazy import np
-from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import PartKind
-from gstore.tf.references import NameOccurrence, Role, Visit
+
+if TYPE_CHECKING:
+    from gstore.core.columns import Columns
+    from gstore.tf.references import NameOccurrence, Visit
 
 T = TypeVar("T")
 AttrChanges = Mapping[str, proto.AttrValue | None]  # None removes an attribute
@@ -56,7 +57,7 @@ class DeltaBuilder:
         """Return whether the delta changes anything."""
         return bool(self._delta)
 
-    def within(self, body: str) -> "DeltaBuilder":
+    def within(self, body: str) -> DeltaBuilder:
         """Return a builder that adds changes of another body to the same delta."""
         return DeltaBuilder(self._workspace, body, self._delta)
 
@@ -111,7 +112,7 @@ class DeltaBuilder:
         plain_ids = columns.ids[removed & is_plain]
         if len(plain_ids):
             at_head = self._body.head.columns()
-            self._changes.removal = Removal(at_head, np.isin(at_head.ids, plain_ids))
+            self._changes.removal = core.removal.Removal(at_head, np.isin(at_head.ids, plain_ids))
 
     def replace_body(self, columns: Columns) -> None:
         """Replace the body's nodes, edges and order by those of `columns`. A node whose name stays keeps its id.
@@ -120,11 +121,11 @@ class DeltaBuilder:
         """
         name = self._body.name
         old = self._body.columns()
-        counterparts = positions_by_name(old.names, columns.names)
+        counterparts = core.compare.positions_by_name(old.names, columns.names)
         new_id = partial(self._workspace.new_id, name)
-        placed = replace_nodes(self._changes, old, columns, counterparts, new_id)
+        placed = edit.replacing.replace_nodes(self._changes, old, columns, counterparts, new_id)
         is_emptied = len(placed) == 0  # then the empty order removes the stored one
-        if is_emptied or not is_in_order(placed, self._workspace.overlay.order(name)):
+        if is_emptied or not edit.replacing.is_in_order(placed, self._workspace.overlay.order(name)):
             self.set_order(placed.ids)
 
     @property
@@ -221,7 +222,7 @@ class DeltaBuilder:
         def dropped(occurrence: NameOccurrence) -> str | None:
             """Return None for an occurrence to drop, and otherwise its unchanged text."""
             is_listed = and_lists and occurrence.part.kind is PartKind.COLLECTION
-            can_go = occurrence.role is Role.NOTED or is_listed
+            can_go = occurrence.role is tf.references.Role.NOTED or is_listed
             return None if can_go and occurrence.name in removed else occurrence.text
 
         if and_lists:

@@ -1,22 +1,26 @@
 """A committed revision with an uncommitted Delta laid over it. Only the net change is ever written."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from operator import attrgetter
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
+from gstore import core
 from gstore.core.arrays import as_set, ints
 from gstore.core.blobs import Blobs, Segment
-from gstore.core.columns import Columns
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Advice, StoreError
-from gstore.core.patching import patched
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.renaming import Renaming
 from gstore.core.rows import Edge, NodeRow, Reference
 from gstore.core.system.lazy import np
 from gstore.edit.row_index import RowIndex
 from gstore.sql.read.revision_reader import RevisionReader
+
+if TYPE_CHECKING:
+    from gstore.core.columns import Columns
 
 _MANY_NAMES = 5000  # beyond this, and a tenth of a body, scanning its columns is quicker than index lookups
 
@@ -81,7 +85,7 @@ class Overlay(GraphReader):
         self._bodies = {body.name: body for body in self._bodies.values()}
         self.node_changes += 1
 
-    def body(self, name: str) -> "_OverlayBody":
+    def body(self, name: str) -> _OverlayBody:
         """Return the reader of one body, which is made on first use."""
         if name not in self._bodies:
             self._bodies[name] = _OverlayBody(self, name)
@@ -326,6 +330,6 @@ class _OverlayBody(BodyReader):
         if not self._delta and order_digest == self._overlay.head.order_digest(self._name_at_head):
             return self.head.columns()
         if self._patched is None or self._patched.order_digest != order_digest:
-            columns = patched(self.head.columns(), self._delta, self._overlay.order(self.name))
+            columns = core.patching.patched(self.head.columns(), self._delta, self._overlay.order(self.name))
             self._patched = _Patched(columns, order_digest)
         return self._patched.columns

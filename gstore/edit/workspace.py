@@ -1,25 +1,28 @@
 """`Workspace`: the state of one open mutation, through which every change is validated and applied."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from gstore import analysis
+from gstore import analysis, edit
 from gstore.core import attr_sets
 from gstore.core.attr_sets import COLOCATION_PREFIX
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Fault, NotFoundError
 from gstore.core.rows import NodeRow, Reference
-from gstore.edit.conflicts import Base
 from gstore.edit.dirty_nodes import DirtyNodes
 from gstore.edit.overlay import Overlay
 from gstore.edit.result_edits import ResultEdits
-from gstore.edit.validate import validate
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
+
+if TYPE_CHECKING:
+    from gstore.edit.conflicts import Base
 
 
 class Following(Protocol):
@@ -61,7 +64,7 @@ class Workspace:
         self.state.forget()
         self.head_state.forget()
 
-    def branch(self, head: RevisionReader | None = None) -> "Workspace":
+    def branch(self, head: RevisionReader | None = None) -> Workspace:
         """Return a scratch workspace that starts as this one stands now, or at the revision `head`."""
         other = Workspace(head or self.overlay.head, self.state.custom_ops)
         other.overlay.blobs = self.overlay.blobs
@@ -147,9 +150,10 @@ class Workspace:
             self._undoable.append(delta)
             self.dirty_nodes.before_applying(delta)
             self.overlay.apply_unchecked(delta)
-            if not self.overlay.delta.only_moves_nodes:
-                validate(self.state, delta, source)
-                self.dirty_nodes.after_applying(delta)
+            if self.overlay.delta.only_moves_nodes:
+                return
+            edit.validate.validate(self.state, delta, source)
+            self.dirty_nodes.after_applying(delta)
             is_plain_edit = source is None and not self.dirty_nodes.is_trusted
             if is_plain_edit and self.state.meta_graph.has_object_graph:
                 self.result_edits.add(delta, self.overlay)

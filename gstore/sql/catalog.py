@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from time import time_ns
 from typing import Any, NamedTuple
 
+from gstore import formats
 from gstore.core import limits
 from gstore.core.errors import Advice, StoreError, not_found
 from gstore.core.rows import MAIN
 from gstore.core.values import Revision
-from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql import tables as t
 from gstore.sql.database import VERIFY
@@ -111,7 +111,7 @@ def require_graph(reads: Reads, name: str) -> GraphRecord:
     """Return the live graph with this name, or raise an error that suggests similar names."""
     record = find_graph(reads, name)
     if record is None:
-        refuse_password(str(name), "graph")
+        formats.paths.refuse_password(str(name), "graph")
         raise not_found("graph", name, (graph.name for graph in all_graphs(reads)))
     return record
 

@@ -1,8 +1,14 @@
 """Shape annotations: the attributes in which TensorFlow records inferred shapes. It refuses or misreads stale ones."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from gstore import proto
-from gstore.core.columns import Columns
 from gstore.core.delta import BodyDelta
+
+if TYPE_CHECKING:
+    from gstore.core.columns import Columns
 
 OUTPUT_SHAPES = "_output_shapes"  # on a node, or on a function's argument
 BRANCH_SHAPES = "output_shapes"  # on an If, a Case or a While

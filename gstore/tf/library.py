@@ -1,18 +1,23 @@
 """A graph's functions: their headers, and which of them are in use."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from gstore import proto
 from gstore.core import attr_sets, parts, wire
-from gstore.core.arrays import Index
 from gstore.core.attr_sets import Large, ReadBlob
-from gstore.core.columns import Columns
 from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
 from gstore.core.system.lazy import np
 from gstore.core.traversal import reachable
 from gstore.tf.meta_graph import MetaGraph
+
+if TYPE_CHECKING:
+    from gstore.core.arrays import Index
+    from gstore.core.columns import Columns
 
 # A body has a stand-in for each result, named by one of these and the result's name.
 RESULT_PREFIX = "return:"

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from gstore.core.delta import Delta
 from gstore.core.errors import Fault
+from gstore.core.parts import STORAGE_NAMES
 from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Row
 from gstore.sql.tables import listed_homes
-from gstore.tf.parts import STORAGE_NAMES
 
 TABLE = listed_homes
 
@@ -20,7 +20,7 @@ def build(head: GraphHead) -> None:
 
 def update(head: GraphHead, parent: RevisionReader, delta: Delta) -> None:
     """Write the rows anew if the change renames a function."""
-    if STORAGE_NAMES.key in delta.parts:
+    if STORAGE_NAMES in delta.parts:
         delete_rows(head.session, TABLE, [head.graph.id])
         build(head)
 

@@ -1,30 +1,33 @@
 """Deciding when a large body gets a new snapshot, and packing, writing and verifying it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from gstore.core import packing
-from gstore.core.columns import Columns
+from gstore import core, sql
 from gstore.core.delta import Delta
 from gstore.core.errors import Fault
-from gstore.core.packing import Sections
-from gstore.core.patching import patched
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN
 from gstore.core.system.lazy import np
 from gstore.core.system.threads import in_background
 from gstore.sql import catalog, tables
 from gstore.sql.derived.head import GraphHead, Precompute, altered_cache, delete_rows
-from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader, read_rows
 from gstore.sql.read.snapshots import Snapshot, is_worth_patching, is_worthwhile, read_snapshot, snapshot_revision
 from gstore.sql.session import Column
 
+if TYPE_CHECKING:
+    from gstore.core.columns import Columns
+    from gstore.core.packing import Sections
+
 TABLE = tables.snapshots
 
 # A context manager that packs snapshots while its block runs. It gives a function that returns them, by body.
-Packing = AbstractContextManager[Callable[[], dict[str, Sections]]]
+Packing = AbstractContextManager[Callable[[], dict[str, "Sections"]]]
 
 _REVISIONS_BETWEEN_COUNTS = 100  # how often to count the rows that small commits have changed since a snapshot
 
@@ -64,7 +67,7 @@ def packing_new_graph(bodies: Mapping[str, Columns], precompute: Precompute) -> 
                 ids = np.arange(len(columns), dtype=np.int32)  # as the nodes of a new graph get them
                 written = replace(columns, ids=ids, memo=dict(columns.memo))
                 precompute(written)
-                packed[name] = packing.pack(written)
+                packed[name] = core.packing.pack(written)
         return packed
 
     return in_background(pack, len(bodies[MAIN]))
@@ -89,8 +92,10 @@ def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) ->
 
     def pack() -> dict[str, Sections]:
         """Apply the delta to each outdated body's columns, and return the packed sections by body."""
-        after = {name: patched(columns, delta.bodies[name], order) for name, (columns, order) in starts.items()}
-        return emptied | {name: packing.pack(columns) for name, columns in after.items()}
+        packed = dict(emptied)
+        for name, (columns, order) in starts.items():
+            packed[name] = core.packing.pack(core.patching.patched(columns, delta.bodies[name], order))
+        return packed
 
     return in_background(pack, sum(len(columns) for columns, _ in starts.values()))
 
@@ -104,7 +109,7 @@ def _pack_stored(head: GraphHead, bodies: Iterable[str]) -> dict[str, Sections]:
             columns = body.columns()
             if head.precompute:
                 head.precompute(columns)
-            packed[name] = packing.pack(columns) if is_worthwhile(len(columns)) else {}
+            packed[name] = core.packing.pack(columns) if is_worthwhile(len(columns)) else {}
     return packed
 
 
@@ -141,7 +146,7 @@ def _rows_since_snapshot(head: RevisionReader, name: str) -> int | None:
     """Return how many rows of a body have changed since its snapshot, or None if it has no snapshot."""
     body = head.body_id(name)
     revision = snapshot_revision(head.reads, body)
-    return None if revision is None else changes.count_between(head.reads, body, revision, head.revision)
+    return None if revision is None else sql.read.changes.count_between(head.reads, body, revision, head.revision)
 
 
 def _matches_rows(snapshot: Snapshot, head: GraphHead, body: int) -> bool:
@@ -152,10 +157,10 @@ def _matches_rows(snapshot: Snapshot, head: GraphHead, body: int) -> bool:
     [name] = [name for name, number in reader.body_ids.items() if number == body]
     columns = read_rows(reader, name)
     try:
-        unpacked = packing.unpack(snapshot.sections)
-        found = dict(packing.plain_sections(unpacked))
-    except packing.UNPACKING_ERRORS:
+        unpacked = core.packing.unpack(snapshot.sections)
+        found = dict(core.packing.plain_sections(unpacked))
+    except core.packing.UNPACKING_ERRORS:
         return False
     if unpacked.memo and head.precompute:
         head.precompute(columns)
-    return found.items() <= dict(packing.plain_sections(columns)).items()
+    return found.items() <= dict(core.packing.plain_sections(columns)).items()

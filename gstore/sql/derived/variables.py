@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gstore import tf
 from gstore.core.delta import Delta
 from gstore.core.errors import Fault
 from gstore.core.summaries import storable
 from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.tables import listed_variables
-from gstore.tf.variables.relevance import may_change_variables
 
 TABLE = listed_variables
 
@@ -37,7 +37,7 @@ def build(head: GraphHead) -> None:
 
 def update(head: GraphHead, parent: RevisionReader, delta: Delta) -> None:
     """Write the rows anew if the change can affect a variable."""
-    if not delta.only_moves_nodes and may_change_variables(head.state, delta):
+    if not delta.only_moves_nodes and tf.variables.relevance.may_change_variables(head.state, delta):
         delete_rows(head.session, TABLE, [head.graph.id])
         build(head)
 

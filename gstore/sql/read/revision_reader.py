@@ -13,7 +13,7 @@ from gstore import core, sql
 from gstore.core import limits
 from gstore.core.blobs import Segment
 from gstore.core.errors import StoreError
-from gstore.core.parts import FUNCTION
+from gstore.core.parts import FUNCTION, STORAGE_NAMES
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
 from gstore.core.rows import MAIN, Edge, IncidentEdges, NodeRow, Reference
 from gstore.sql import catalog, notes
@@ -26,7 +26,6 @@ from gstore.sql.read.read_ahead import ReadAhead
 from gstore.sql.read.snapshots import Snapshot
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
-from gstore.tf.parts import STORAGE_NAMES
 from gstore.tf.state import Identity, State
 
 if TYPE_CHECKING:
@@ -436,7 +435,7 @@ def delta_between(start: RevisionReader, end: RevisionReader, bodies: Mapping[st
     """
     earlier, later = sorted((start, end), key=lambda reader: reader.revision)
     delta = sql.read.changes.between(later.reads, bodies or end.body_ids, start.revision, end.revision)
-    if STORAGE_NAMES.key in delta.parts:
+    if STORAGE_NAMES in delta.parts:
         delta.renaming = renaming_between(start, end)
     earlier.check_alive()  # it may be of a history that was lost, or the graph may have been dropped meanwhile
     return delta

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from gstore import sql
+from gstore import sql, tf
 from gstore.core.blobs import Blobs
 from gstore.core.delta import Changes, Delta
 from gstore.core.rows import MAIN
@@ -20,7 +20,6 @@ from gstore.sql.derived.head import GraphHead, Precompute
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
 from gstore.sql.write.revision_writer import NO_PARENT, RevisionWriter
-from gstore.tf import references
 from gstore.tf.state import State
 
 if TYPE_CHECKING:
@@ -95,7 +94,7 @@ def create_graph(
     revision's metadata.
     """
     state = origin.state({}) if origin else model.state({}, name)
-    references_by_body = references.index(model.bodies, model.parts, state.reader.blob)
+    references_by_body = tf.references.index(model.bodies, model.parts, state.reader.blob)
     with database.transaction(name, origin.revision_ref if origin else None) as session:
         catalog.refuse_taken_name(session, name)
         forked_from = ""

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gstore.core.delta import BodyDelta, Changes, Delta
 from gstore.core.inputs import CONTROL
-from gstore.core.removal import Removal
 from gstore.core.renaming import Renaming
 from gstore.core.reporting import report
 from gstore.core.rows import MAIN, Edge, NodeRow, Reference
@@ -28,6 +27,9 @@ from gstore.sql.session import Column, Row, Session, as_columns, as_list, split_
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import Table
 from gstore.sql.write import closing, moving
+
+if TYPE_CHECKING:
+    from gstore.core.removal import Removal
 
 NO_PARENT = Head(0, 0, "")
 _ROWS_PER_BATCH = 250_000

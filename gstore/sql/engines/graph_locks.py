@@ -37,7 +37,7 @@ _BACK_OFF_BYTES = 3 * _KEYS  # one for each key, so that writers back off one af
 _WAIT_BYTES = 4 * _KEYS  # one for each pair of keys, which says that the first one's holder waits for the second
 
 _TIGHT_LOOP_SECONDS = 0.005  # from getting a lock to asking for it again
-_RUN_SECONDS = 0.1  # the longest that a writer lets one holder go on
+_RUN_SECONDS = 0.2  # the longest that a writer lets one holder go on
 _LONGEST_BACK_OFF_SECONDS = 1.0  # however many writers back off before it
 _SECONDS_BETWEEN_LOOKS = 0.001
 _SECONDS_TO_LOOK_AGAIN = 0.0001  # once the lock was seen free

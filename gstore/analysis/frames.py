@@ -122,14 +122,19 @@ def frames(columns: Columns) -> Frames:
     memo = columns.memo
     if "frames" not in memo:
         with collector_paused():
-            if "frame numbers" not in memo:
-                memo |= _FrameAssigner(columns).run()
+            assign_frames(columns)
             found = [Frame("")]
             for enter, parent in zip(memo["frame enters"].tolist(), memo["frame parents"].tolist(), strict=True):
                 found.append(Frame(_frame_name(columns, enter), found[parent]))
             memo["frames"] = Frames(columns, memo["frame numbers"], found)
     known: Frames = memo["frames"]
     return known
+
+
+def assign_frames(columns: Columns) -> None:
+    """Put the number of each node's frame into the columns' memo, unless it is there. Raises as `frames` does."""
+    if "frame numbers" not in columns.memo:
+        columns.memo.update(_FrameAssigner(columns).run())
 
 
 def _frame_name(columns: Columns, enter: int) -> str:

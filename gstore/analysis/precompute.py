@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from gstore.analysis.frames import frames
+from gstore.analysis.frames import assign_frames
 from gstore.analysis.order import topological_order
 from gstore.analysis.summary import fed_nodes
 from gstore.core.columns import Columns
@@ -15,4 +15,4 @@ def precompute(columns: Columns) -> None:
     with suppress(SortError):
         topological_order(columns)
     with suppress(FrameError):
-        frames(columns)
+        assign_frames(columns)

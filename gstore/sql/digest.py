@@ -11,6 +11,7 @@ from gstore.sql.session import Column
 
 OPENED = "opened"
 CLOSED = "closed"
+_NUMBERS_WORTH_NUMPY = 100_000
 
 
 class _TableDigest(NamedTuple):
@@ -49,6 +50,8 @@ class RevisionDigest:
 
 def _encode(column: Column) -> bytes | memoryview:
     """Encode a column: numbers as little-endian 64-bit integers, texts with NULs between them, bytes as they are."""
+    if isinstance(column, range) and len(column) > _NUMBERS_WORTH_NUMPY:
+        column = np.arange(column.start, column.stop, column.step)
     first = column[0]
     if isinstance(first, int):
         numbers = array("q", column)

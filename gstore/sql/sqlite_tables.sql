@@ -219,15 +219,12 @@ INSERT INTO "sqlite_stat1" VALUES('names','names_by_name','1000000 1000000 1');
 INSERT INTO "sqlite_stat1" VALUES('labels','labels','1000000 1000000 1');
 INSERT INTO "sqlite_stat1" VALUES('labels','labels_by_label','1000000 1000000 1');
 INSERT INTO "sqlite_stat1" VALUES('nodes','nodes','1000000 1000000 1000000 1');
-INSERT INTO "sqlite_stat1" VALUES('nodes','nodes_by_name','1000000 1000000 2 1');
 INSERT INTO "sqlite_stat1" VALUES('nodes','nodes_closed','1000000 1000000 2 1');
 INSERT INTO "sqlite_stat1" VALUES('nodes','nodes_opened','1000000 1000000 2');
 INSERT INTO "sqlite_stat1" VALUES('regular_edges','regular_edges','1000000 1000000 1000000 2 1');
-INSERT INTO "sqlite_stat1" VALUES('regular_edges','regular_edges_by_src','1000000 1000000 2 2 1');
 INSERT INTO "sqlite_stat1" VALUES('regular_edges','regular_edges_closed','1000000 1000000 2 1');
 INSERT INTO "sqlite_stat1" VALUES('regular_edges','regular_edges_opened','1000000 1000000 2');
 INSERT INTO "sqlite_stat1" VALUES('control_edges','control_edges','1000000 1000000 1000000 2 1');
-INSERT INTO "sqlite_stat1" VALUES('control_edges','control_edges_by_src','1000000 1000000 2 2 1');
 INSERT INTO "sqlite_stat1" VALUES('control_edges','control_edges_closed','1000000 1000000 2 1');
 INSERT INTO "sqlite_stat1" VALUES('control_edges','control_edges_opened','1000000 1000000 2');
 INSERT INTO "sqlite_stat1" VALUES('name_references','name_references','1000000 1000000 1000000 2 1 1');
@@ -236,6 +233,9 @@ INSERT INTO "sqlite_stat1" VALUES('parts','parts','1000000 1000000 1000000 1');
 INSERT INTO "sqlite_stat1" VALUES('parts','parts_opened','1000000 1000000 2');
 INSERT INTO "sqlite_stat1" VALUES('name_references','name_references_opened','1000000 1000000 2');
 INSERT INTO "sqlite_stat1" VALUES('bodies','bodies_by_name','1000000 1 1');
+INSERT INTO "sqlite_stat1" VALUES('nodes','nodes_by_name','1000000 1000000 2 1');
+INSERT INTO "sqlite_stat1" VALUES('regular_edges','regular_edges_by_src','1000000 1000000 2 2 1 1 1 1 1');
+INSERT INTO "sqlite_stat1" VALUES('control_edges','control_edges_by_src','1000000 1000000 2 2 1 1 1');
 INSERT INTO "sqlite_stat1" VALUES('notes','notes','1000000 100000 50000 5 1 1');
 CREATE TABLE store_identity (
     identity TEXT NOT NULL, weights TEXT DEFAULT '' NOT NULL,
@@ -274,11 +274,8 @@ CREATE UNIQUE INDEX graphs_by_name ON graphs (name) WHERE state = 0;
 CREATE UNIQUE INDEX bodies_by_name ON bodies (graph, name);
 CREATE UNIQUE INDEX names_by_name ON names (body, name);
 CREATE UNIQUE INDEX labels_by_label ON labels (body, label);
-CREATE INDEX nodes_by_name ON nodes (body, name, until);
 CREATE INDEX nodes_closed ON nodes (body, id, until) WHERE until <> 0;
-CREATE INDEX regular_edges_by_src ON regular_edges (body, src, until, dst);
 CREATE INDEX regular_edges_closed ON regular_edges (body, dst, until) WHERE until <> 0;
-CREATE INDEX control_edges_by_src ON control_edges (body, src, until, dst);
 CREATE INDEX control_edges_closed ON control_edges (body, dst, until) WHERE until <> 0;
 CREATE INDEX name_references_closed ON name_references (body, name, until) WHERE until <> 0;
 CREATE INDEX nodes_opened ON nodes (body, since) WHERE since <> 1;
@@ -294,27 +291,6 @@ CREATE INDEX blob_pieces_by_digest ON blob_pieces (digest);
 CREATE VIEW v_variables AS SELECT g.name AS graph, v.name, v.key, v.dtype, v.shape,
         NULLIF(v.elements, -1) AS size, NULLIF(v.trainable, -1) AS trainable
         FROM graphs g JOIN listed_variables v ON v.graph = g.id;
-CREATE VIEW v_nodes AS SELECT g.name AS graph,
-    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function, nn.name AS name, o.label AS op, d.label AS device,
-        CASE WHEN n.stand_in = 0 THEN 0 ELSE 1 END AS stand_in
-        FROM graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
-    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name JOIN labels o ON o.body = n.body AND o.id = n.op
-        JOIN labels d ON d.body = n.body AND d.id = n.device;
-CREATE VIEW v_edges AS SELECT g.name AS graph,
-    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function, sn.name AS source, e.port AS port, CASE WHEN b.name <> '' AND e.spelling <> '' THEN substr(e.spelling, 2) END AS output,
-    nn.name AS consumer, e.pos AS input_index, 0 AS is_control
-    FROM graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
-    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name JOIN regular_edges e ON e.body = n.body AND e.until = 0 AND e.dst = n.id
-    JOIN names sn ON sn.body = e.body AND sn.id = e.src UNION ALL SELECT g.name AS graph,
-    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function, sn.name AS source, CAST(NULL AS INTEGER) AS port, CAST(NULL AS TEXT) AS output,
-    nn.name AS consumer, CAST(NULL AS INTEGER) AS input_index, 1 AS is_control
-    FROM graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
-    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name JOIN control_edges e ON e.body = n.body AND e.until = 0 AND e.dst = n.id
-    JOIN names sn ON sn.body = e.body AND sn.id = e.src;
-CREATE VIEW v_attrs AS SELECT g.name AS graph,
-    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function, nn.name AS node, a.key, a.kind, a.value
-        FROM graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
-    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name JOIN attr_values a ON a.attr_set = n.attrs;
 CREATE INDEX name_references_opened ON name_references (body, since) WHERE since <> 1;
 CREATE INDEX tensor_chunks_by_digest ON tensor_chunks (digest);
 CREATE INDEX tensor_chunks_by_base ON tensor_chunks (base);
@@ -328,4 +304,28 @@ CREATE VIEW v_metadata AS SELECT g.name AS graph, n.revision, n.key, n.value,
         FROM graphs g JOIN notes n ON n.graph = g.id WHERE g.state = 0 AND n.topic = 'metadata' AND n.kind <> 'removed' AND n.time = (
             SELECT max(m.time) FROM notes m
             WHERE m.graph = n.graph AND m.topic = n.topic AND m.revision = n.revision AND m.key = n.key);
+CREATE INDEX nodes_by_name ON nodes (body, name, until) WHERE name <> id;
+CREATE VIEW v_nodes AS SELECT g.name AS graph,
+    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function, nn.name AS name, o.label AS op, d.label AS device,
+        CASE WHEN n.stand_in = 0 THEN 0 ELSE 1 END AS stand_in
+        FROM graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
+    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name AND (n.id = nn.id OR n.name = nn.id AND n.name <> n.id) JOIN labels o ON o.body = n.body AND o.id = n.op
+        JOIN labels d ON d.body = n.body AND d.id = n.device;
+CREATE VIEW v_edges AS SELECT g.name AS graph,
+    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function, sn.name AS source, e.port AS port, CASE WHEN b.name <> '' AND e.spelling <> '' THEN substr(e.spelling, 2) END AS output,
+    nn.name AS consumer, e.pos AS input_index, 0 AS is_control
+    FROM graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
+    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name AND (n.id = nn.id OR n.name = nn.id AND n.name <> n.id) JOIN regular_edges e ON e.body = n.body AND e.until = 0 AND e.dst = n.id
+    JOIN names sn ON sn.body = e.body AND sn.id = e.src UNION ALL SELECT g.name AS graph,
+    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function, sn.name AS source, CAST(NULL AS INTEGER) AS port, CAST(NULL AS TEXT) AS output,
+    nn.name AS consumer, CAST(NULL AS INTEGER) AS input_index, 1 AS is_control
+    FROM graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
+    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name AND (n.id = nn.id OR n.name = nn.id AND n.name <> n.id) JOIN control_edges e ON e.body = n.body AND e.until = 0 AND e.dst = n.id
+    JOIN names sn ON sn.body = e.body AND sn.id = e.src;
+CREATE VIEW v_attrs AS SELECT g.name AS graph,
+    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function, nn.name AS node, a.key, a.kind, a.value
+        FROM graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
+    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name AND (n.id = nn.id OR n.name = nn.id AND n.name <> n.id) JOIN attr_values a ON a.attr_set = n.attrs;
+CREATE INDEX regular_edges_by_src ON regular_edges (body, src, until, dst, pos, since, port, spelling);
+CREATE INDEX control_edges_by_src ON control_edges (body, src, until, dst, pos, since);
 DELETE FROM "sqlite_sequence";

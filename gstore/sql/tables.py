@@ -20,6 +20,7 @@ class TableIndex(NamedTuple):
     columns: list[str]
     where: str | None
     is_unique: bool
+    engine: str | None  # None if both have it
 
 
 class Table:
@@ -67,9 +68,11 @@ def _derived_table(name: str, primary_key: str, /, **columns: object) -> Table:
     return table
 
 
-def _index(table: Table, suffix: str, columns: str, where: str | None = None, unique: bool = False) -> None:
+def _index(
+    table: Table, suffix: str, columns: str, where: str | None = None, unique: bool = False, engine: str | None = None
+) -> None:
     """Declare an index on `columns`, which are separated by spaces."""
-    table.indexes.append(TableIndex(f"{table.name}_{suffix}", columns.split(), where, unique))
+    table.indexes.append(TableIndex(f"{table.name}_{suffix}", columns.split(), where, unique, engine))
 
 
 # Stored names never change, so some differ from the words that the code uses:
@@ -149,7 +152,8 @@ nodes = _table(
     stand_in=int,
 )
 # Ops and devices have no index: one would add a twelfth to a load, and a million nodes scan in a fifth of a second.
-_index(nodes, "by_name", "body name until")
+_index(nodes, "by_name", "body name until", engine="postgresql")
+_index(nodes, "by_name", "body name until", where="name <> id", engine="sqlite")  # a load gives both the same id
 _index(nodes, "closed", "body id until", where="until <> 0")
 
 # `dst` is a node's id and `src` is a name's: an edge reads whichever node has that name.
@@ -158,8 +162,11 @@ regular_edges = _table("regular_edges", "body until dst pos", **_EDGE, port=int,
 control_edges = _table("control_edges", "body until dst pos", **_EDGE)
 EDGE_TABLES = (regular_edges, control_edges)
 for _edges in EDGE_TABLES:
-    _index(_edges, "by_src", "body src until dst")
+    _index(_edges, "by_src", "body src until dst", engine="postgresql")
     _index(_edges, "closed", "body dst until", where="until <> 0")
+# These hold whole rows, which spares a search of the table for each of a node's consumers.
+_index(regular_edges, "by_src", "body src until dst pos since port spelling", engine="sqlite")
+_index(control_edges, "by_src", "body src until dst pos since", engine="sqlite")
 
 name_references = _table(
     "name_references", "body until name holder part", body=int, until=int, name=int, holder=int, part=str, since=int
@@ -244,12 +251,12 @@ def edge_table(control: bool) -> Table:
 def metadata() -> sa.MetaData:
     """Return all the tables as SQLAlchemy's objects. Only building a statement needs them."""
     if "metadata" not in _built:
-        _built.setdefault("metadata", _build_metadata())  # of two threads that both build it, the first wins
+        _built.setdefault("metadata", schema())  # of two threads that both build it, the first wins
     return _built["metadata"]
 
 
-def _build_metadata() -> sa.MetaData:
-    """Turn the declarations of all tables and indexes into SQLAlchemy's objects."""
+def schema(engine: str | None = None) -> sa.MetaData:
+    """Turn the declarations of all tables into SQLAlchemy's objects, with the indexes that an engine has."""
     text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")  # bytewise, so a name scope is an index range
     types: dict[Any, Any] = {int: sa.Integer, "big": sa.BigInteger, str: text, bytes: sa.LargeBinary}
     declared = sa.MetaData()
@@ -257,6 +264,8 @@ def _build_metadata() -> sa.MetaData:
         columns = (sa.Column(name, types[kind], nullable=False) for name, kind in table.columns.items())
         core = sa.Table(table.name, declared, *columns, sa.PrimaryKeyConstraint(*table.primary_key))
         for index in table.indexes:
+            if index.engine not in (None, engine):
+                continue
             where = sa.text(index.where) if index.where else None
             indexed = (core.c[column] for column in index.columns)
             sa.Index(index.name, *indexed, unique=index.is_unique, sqlite_where=where, postgresql_where=where)

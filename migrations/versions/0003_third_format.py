@@ -15,6 +15,15 @@ ISO_TIME = {
     "postgresql": """to_char(to_timestamp({0} / 1000000) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"')""",
 }
 LIVE_NOTES = "graphs g JOIN notes n ON n.graph = g.id WHERE g.state = 0"
+STATISTICS = [
+    ("nodes", "nodes_by_name", "1000000 1000000 2 1"),
+    ("regular_edges", "regular_edges_by_src", "1000000 1000000 2 2 1 1 1 1 1"),
+    ("control_edges", "control_edges_by_src", "1000000 1000000 2 2 1 1 1"),
+    ("notes", "notes", "1000000 100000 50000 5 1 1"),
+]
+IS_NAMED = "nn.id = n.name"  # in the views of format 2
+BY_KEY = "n.id = nn.id"
+BY_INDEX = "n.name = nn.id AND n.name <> n.id"
 VIEWS = {
     "v_notes": f"""SELECT g.name AS graph, n.revision, n.topic, n.key, n.kind, n.value, n.author, {{time}} AS time
         FROM {LIVE_NOTES}""",
@@ -34,6 +43,8 @@ def upgrade():
     add_notes()
     op.drop_index("revisions_by_time", "revisions")  # times never fall, so a search can bisect the numbers
     if op.get_bind().dialect.name == "sqlite":
+        index_fewer_names()
+        index_whole_edges()
         add_statistics()
 
 
@@ -95,10 +106,32 @@ def add_notes():
         grant_alike(name, "v_revisions")
 
 
+def index_fewer_names():
+    """Leave out of the index of names each node whose id is that of its name, as a loaded node's is.
+
+    The views get a condition that is always true, and tells SQLite the two ways from a name to its node.
+    """
+    op.drop_index("nodes_by_name", "nodes")
+    op.create_index("nodes_by_name", "nodes", ["body", "name", "until"], sqlite_where=sa.text("name <> id"))
+    connection = op.get_bind()
+    views = "SELECT name, sql FROM sqlite_master WHERE name IN ('v_nodes', 'v_edges', 'v_attrs')"
+    for name, create in connection.exec_driver_sql(views).all():
+        connection.exec_driver_sql(f"DROP VIEW {name}")
+        connection.exec_driver_sql(create.replace(IS_NAMED, f"{IS_NAMED} AND ({BY_KEY} OR {BY_INDEX})"))
+
+
+def index_whole_edges():
+    columns = ["body", "src", "until", "dst", "pos", "since"]
+    for table, more in (("regular_edges", ["port", "spelling"]), ("control_edges", [])):
+        op.drop_index(f"{table}_by_src", table)
+        op.create_index(f"{table}_by_src", table, columns + more)
+
+
 def add_statistics():
     """As in format 1, so that SQLite uses the indexes whatever the store holds."""
     op.execute("ANALYZE sqlite_master")  # which makes the table, if a tool has dropped it
-    op.execute("INSERT INTO sqlite_stat1 VALUES ('notes', 'notes', '1000000 100000 50000 5 1 1')")
+    for row in STATISTICS:
+        op.get_bind().exec_driver_sql("INSERT INTO sqlite_stat1 VALUES (?, ?, ?)", row)
     op.execute("ANALYZE sqlite_master")
 
 

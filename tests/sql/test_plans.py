@@ -155,6 +155,43 @@ def test_a_query_of_one_graph_on_sqlite_does_not_read_the_others(tmp_path, view)
         assert {step for *_, step in plan if step.startswith("SCAN")} <= {f"SCAN {view}"}
 
 
+@pytest.mark.parametrize(
+    ("view", "column"), [("v_nodes", "name"), ("v_edges", "consumer"), ("v_edges", "source"), ("v_attrs", "node")]
+)
+@pytest.mark.parametrize("name", ["n5", "six"])
+def test_a_query_by_name_on_sqlite_costs_the_same_in_a_large_graph(tmp_path, view, column, name):
+    def steps_with(length):
+        with gstore.open(tmp_path / f"{length}.db") as store:
+            graph = store.load("g", chain(length))
+            commit(graph, *(("set_attr", node, "_k", 1) for node in ("n5", "n6")))
+            commit(graph, ("rename", "n6", "six"))
+        taken = []
+        with closing(sqlite3.connect(tmp_path / f"{length}.db")) as connection:
+            connection.set_progress_handler(lambda: taken.append(1), 1)
+            assert connection.execute(f"SELECT * FROM {view} WHERE {column} = ?", [name]).fetchall()
+        return len(taken)
+
+    assert steps_with(2000) <= 1.2 * steps_with(20)
+
+
+def test_a_name_leads_to_its_node_of_each_revision_as_it_passes_between_nodes(store):
+    graph = store.load("g", graph_def("s/a First", "s/b Second"))
+    commit(graph, ("rename", "s/a", "s/c"), check=False)
+    commit(graph, ("rename", "s/b", "s/a"), check=False)
+    commit(graph, ("rename", "s/a", "s/b"), ("rename", "s/c", "s/a"), check=False)
+    by_revision = {
+        1: {"s/a": "First", "s/b": "Second"},
+        2: {"s/c": "First", "s/b": "Second"},
+        3: {"s/c": "First", "s/a": "Second"},
+        4: {"s/a": "First", "s/b": "Second"},
+    }
+    for revision, ops in by_revision.items():
+        view = graph.view(revision)
+        assert {name: view[name].op for name in ("s/a", "s/b", "s/c") if name in view} == ops
+        assert sorted((node.name, node.op) for node in view.find("s/*")) == sorted(ops.items())
+    assert [entry.number for entry in graph.log("s/c")] == [4, 2, 1]
+
+
 def test_a_lookup_by_name_does_not_read_the_history_of_other_nodes(engine, store, raw, statements, postgres_plan):
     graph = store.load("g", chain(3000))  # after which PostgreSQL believes that no row is closed
     commit(graph, *(("rename", f"n{i}", f"m{i}") for i in range(100, 350)))

@@ -15,7 +15,7 @@ from released import FIXTURES
 
 import gstore
 from gstore.sql.migrate import FORMATS, scripts_folder
-from gstore.sql.tables import metadata
+from gstore.sql.tables import schema
 
 
 @pytest.mark.parametrize("version", sorted(path.stem for path in FIXTURES.glob("*.json")))
@@ -48,9 +48,10 @@ def test_the_known_formats_are_the_migrations():
 def test_the_migrations_give_the_schema_that_the_statements_expect(engine, store, target):
     url = f"sqlite:///{target}" if engine == "sqlite" else target.replace("postgresql:", "postgresql+psycopg:")
     with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata()) == []
+        declared = schema(connection.dialect.name)
+        assert compare_metadata(MigrationContext.configure(connection), declared) == []
         inspector = sqlalchemy.inspect(connection)
-        for name, table in metadata().tables.items():  # Alembic compares neither keys nor partial indexes
+        for name, table in declared.tables.items():  # Alembic compares neither keys nor partial indexes
             assert inspector.get_pk_constraint(name)["constrained_columns"] == table.primary_key.columns.keys()
             made = {}
             for index in inspector.get_indexes(name):

@@ -160,8 +160,11 @@ def last_touched(reads: Reads, body: int, after: int, upto: int) -> dict[int, in
 @Statement
 def _nodes_ever_named(syntax: Syntax) -> sa.ClauseElement:
     """Select the id of each node that had one of `names` in any revision."""
-    node = t.nodes.c
-    return sa.select(node.id).distinct().where(selects.in_body(t.nodes), selects.is_named(syntax, node.name))
+    arms = []
+    for condition, by_key in selects.searches_by_name(syntax, selects.has_wanted_name(syntax)):
+        ids = sa.select(t.nodes.c.id).distinct().where(selects.in_body(t.nodes), condition)
+        arms += [ids.where(selects.is_live(t.nodes)), ids.where(selects.is_closed(t.nodes))] if by_key else [ids]
+    return sa.union(*arms)
 
 
 def nodes_ever_named(reads: Reads, body: int, name: str) -> list[int]:

@@ -13,6 +13,7 @@ from gstore.core import limits
 from gstore.sql import tables as t
 from gstore.sql.lazy import sa
 from gstore.sql.read import selects
+from gstore.sql.read.selects import NodeSearch
 from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.sql.tables import Table
 
@@ -47,25 +48,29 @@ def first_text_after(prefix: str) -> str | None:
     return stem[:-1] + chr(successor)
 
 
-def _nodes_where(condition: Expression, by_key: bool = False) -> sa.ClauseElement:
-    """Return a query for the fields of `NodeRow` of the nodes that meet a condition.
+def _nodes_found(*searches: NodeSearch) -> sa.Select[Any]:
+    """Return a query for the fields of `NodeRow` of the nodes that any of some searches finds.
 
     Texts are fetched once for live and closed rows together, since PostgreSQL pays to set up each subquery.
     """
-    stored = selects.at_revision(t.nodes, sa.select(t.nodes.core).where(condition), by_key).subquery()
-    return sa.select(*selects.node_columns(stored))
+    arms: list[sa.SelectBase] = []
+    for condition, by_key in searches:
+        arms += selects.at_revision(t.nodes, sa.select(t.nodes.core).where(condition), by_key).selects
+    return sa.select(*selects.node_columns(sa.union_all(*arms).subquery()))
 
 
 @Statement
 def nodes_named(syntax: Syntax) -> sa.ClauseElement:
     """Select the nodes whose names are in `names`."""
-    return _nodes_where(selects.is_named(syntax, t.nodes.c.name))
+    nodes = _nodes_found(*selects.searches_by_name(syntax, selects.has_wanted_name(syntax)))
+    can_stop_early = syntax.single and syntax.engine == "sqlite"  # a limit would change PostgreSQL's plan
+    return nodes.limit(const(1)).offset(const(0)) if can_stop_early else nodes
 
 
 @Statement
 def nodes_numbered(syntax: Syntax) -> sa.ClauseElement:
     """Select the nodes whose ids are in `ids`."""
-    return _nodes_where(syntax.among(t.nodes.c.id, "ids"), by_key=True)
+    return _nodes_found(NodeSearch(syntax.among(t.nodes.c.id, "ids"), by_key=True))
 
 
 def _has_wanted_op(syntax: Syntax) -> Expression:
@@ -76,7 +81,7 @@ def _has_wanted_op(syntax: Syntax) -> Expression:
 @Statement
 def nodes_of_ops(syntax: Syntax) -> sa.ClauseElement:
     """Select the nodes whose ops are in `ops`."""
-    return _nodes_where(_has_wanted_op(syntax))
+    return _nodes_found(NodeSearch(_has_wanted_op(syntax)))
 
 
 @Statement
@@ -87,7 +92,7 @@ def nodes_in_range(syntax: Syntax, has_high: bool) -> sa.ClauseElement:
     if has_high:
         scope = scope.where(name < sa.bindparam("high"))
     scope = scope.order_by(name).limit(sa.bindparam("most")).offset(const(0))
-    return _nodes_where(syntax.within(t.nodes.c.name, scope))
+    return _nodes_found(*selects.searches_by_name(syntax, selects.is_within(syntax, scope)))
 
 
 @Statement
@@ -119,7 +124,7 @@ def _with_consumer(table: Table) -> sa.Select[Any]:
 def fanouts(syntax: Syntax, control: bool) -> sa.ClauseElement:
     """Select the regular or control edges out of the nodes in `names`, each with its consumer's name."""
     table = t.edge_table(control)
-    return selects.at_revision(table, _with_consumer(table).where(selects.is_named(syntax, table.c.src)))
+    return selects.at_revision(table, _with_consumer(table).where(selects.has_wanted_name(syntax)(table.c.src)))
 
 
 @Statement
@@ -165,7 +170,7 @@ def all_references(syntax: Syntax) -> sa.ClauseElement:
 @Statement
 def references_to(syntax: Syntax) -> sa.ClauseElement:
     """Select the references to the names in `names`."""
-    query = _references().where(selects.is_named(syntax, t.name_references.c.name))
+    query = _references().where(selects.has_wanted_name(syntax)(t.name_references.c.name))
     return selects.at_revision(t.name_references, query, by_key=True)
 
 

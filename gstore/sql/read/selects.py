@@ -6,13 +6,22 @@ Names are fetched by scalar subqueries, which leave a planner no choice.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from gstore.core.inputs import CONTROL
 from gstore.sql import tables as t
 from gstore.sql.lazy import sa
 from gstore.sql.statements import Expression, Syntax, const
 from gstore.sql.tables import Table
+
+Test: TypeAlias = "Callable[[Expression], Expression]"  # gives the condition that a column passes
+
+
+class NodeSearch(NamedTuple):
+    """A condition on rows of `nodes`, and whether it gives their ids."""
+
+    condition: Expression
+    by_key: bool = False
 
 
 def is_live(table: Table) -> Expression:
@@ -57,7 +66,7 @@ def text_of(table: Table, number: Expression, body: Expression) -> Expression:
     return sa.select(alias.c[t.TEXT[table]]).where(alias.c.body == body, alias.c.id == number).scalar_subquery()
 
 
-def has_text(syntax: Syntax, column: Expression, table: Table, test: Callable[[Expression], Expression]) -> Expression:
+def has_text(syntax: Syntax, column: Expression, table: Table, test: Test) -> Expression:
     """Return the condition that `column` holds the id of a name or label that passes `test`."""
     text = table.c[t.TEXT[table]]
     return syntax.within(column, sa.select(table.c.id).where(in_body(table), test(text)))
@@ -69,13 +78,31 @@ def name_id(parameter: str) -> Expression:
     return sa.select(names.id).where(in_body(t.names), names.name == sa.bindparam(parameter)).scalar_subquery()
 
 
-def is_named(syntax: Syntax, column: Expression) -> Expression:
-    """Return the condition that `column` holds the id of a name in the parameter `names`."""
+def has_wanted_name(syntax: Syntax) -> Test:
+    """Return the test that a column holds the id of a name in the parameter `names`."""
     if syntax.single:
-        return column == name_id("names")
+        return lambda column: column == name_id("names")
     names = t.names.c
     ids = sa.select(names.id).where(in_body(t.names), syntax.among(names.name, "names"))
-    return syntax.within(column, sa.select(ids.cte("named")))  # looked up once, for live and closed rows together
+    return is_within(syntax, ids)
+
+
+def is_within(syntax: Syntax, names: sa.Select[Any]) -> Test:
+    """Return the test that a column holds an id that a query of names gives. The query runs once for all uses."""
+    named = sa.select(names.cte("named"))
+    return lambda column: syntax.within(column, named)
+
+
+def searches_by_name(syntax: Syntax, is_wanted: Test) -> list[NodeSearch]:
+    """Return the searches that together find each row of `nodes` once, if the id of its name passes a test.
+
+    On SQLite, a row whose id is that of its name is left out of the index of names, and is found by its key.
+    """
+    node = t.nodes.c
+    if syntax.engine != "sqlite":
+        return [NodeSearch(is_wanted(node.name))]
+    by_key = NodeSearch(sa.and_(is_wanted(node.id), node.name == node.id), by_key=True)
+    return [by_key, NodeSearch(sa.and_(is_wanted(node.name), node.name != node.id))]
 
 
 def node_columns(nodes: Table | sa.FromClause = t.nodes) -> list[Expression]:

@@ -90,3 +90,11 @@ def test_the_generated_model_is_sound_and_has_about_the_size_asked_for(memory):
     view = memory.load("net", recommender.saved_model(nodes=900, seed=0)).view()
     assert view.check() == []
     assert 900 <= len(view) < 920
+
+
+def test_the_commands_for_the_generated_model_name_only_what_it_has(sqlite, tmp_path):
+    recommender.write(tmp_path, nodes=900)
+    with sqlite.new_store() as target:
+        generated = Subject(tmp_path, tmp_path, target)
+        commands = [job for job in jobs.jobs_for(generated) if job.startswith("gstore ")]
+        assert commands and all(timing.arguments_of(job, generated) for job in commands)

@@ -45,7 +45,6 @@ gstore signature net add-output hidden {flat_node}
 gstore inline net
 gstore freeze net -s serving_default
 gstore fold frozen
-gstore resize net --var {variable}={values}
 gstore quantize frozen int8 --min-size 0
 gstore splice net {head} head -c head/x={output_key} -o negated=head/y
 gstore log net
@@ -219,6 +218,7 @@ gstore vars net
 gstore vars net --stats
 gstore log net --var {variable}
 gstore set net --var {variable}={values}
+gstore resize net --var {variable}={values}
 [(each.nbytes, each.numpy()) for each in model.variables.values()]
 [each.statistics() for each in model.variables.values()]
 model.variables[variable].histogram()

@@ -62,7 +62,8 @@ def _nodes_found(*searches: NodeSearch) -> sa.Select[Any]:
 @Statement
 def nodes_named(syntax: Syntax) -> sa.ClauseElement:
     """Select the nodes whose names are in `names`."""
-    nodes = _nodes_found(*selects.searches_by_name(syntax, selects.has_wanted_name(syntax)))
+    is_wanted = selects.has_wanted_name(syntax)
+    nodes = _nodes_found(*selects.searches_by_name(syntax, is_wanted))
     can_stop_early = syntax.single and syntax.engine == "sqlite"  # a limit would change PostgreSQL's plan
     return nodes.limit(const(1)).offset(const(0)) if can_stop_early else nodes
 
@@ -92,7 +93,8 @@ def nodes_in_range(syntax: Syntax, has_high: bool) -> sa.ClauseElement:
     if has_high:
         scope = scope.where(name < sa.bindparam("high"))
     scope = scope.order_by(name).limit(sa.bindparam("most")).offset(const(0))
-    return _nodes_found(*selects.searches_by_name(syntax, selects.is_within(syntax, scope)))
+    is_in_scope = selects.is_within(syntax, scope)
+    return _nodes_found(*selects.searches_by_name(syntax, is_in_scope))
 
 
 @Statement
@@ -124,7 +126,8 @@ def _with_consumer(table: Table) -> sa.Select[Any]:
 def fanouts(syntax: Syntax, control: bool) -> sa.ClauseElement:
     """Select the regular or control edges out of the nodes in `names`, each with its consumer's name."""
     table = t.edge_table(control)
-    return selects.at_revision(table, _with_consumer(table).where(selects.has_wanted_name(syntax)(table.c.src)))
+    is_wanted = selects.has_wanted_name(syntax)
+    return selects.at_revision(table, _with_consumer(table).where(is_wanted(table.c.src)))
 
 
 @Statement
@@ -170,7 +173,8 @@ def all_references(syntax: Syntax) -> sa.ClauseElement:
 @Statement
 def references_to(syntax: Syntax) -> sa.ClauseElement:
     """Select the references to the names in `names`."""
-    query = _references().where(selects.has_wanted_name(syntax)(t.name_references.c.name))
+    is_wanted = selects.has_wanted_name(syntax)
+    query = _references().where(is_wanted(t.name_references.c.name))
     return selects.at_revision(t.name_references, query, by_key=True)
 
 

@@ -3,6 +3,7 @@
 import mimetypes
 import os
 import signal
+from contextlib import contextmanager
 from http.client import HTTPConnection
 from http.cookiejar import CookieJar
 from pathlib import Path
@@ -86,12 +87,22 @@ def test_the_token_works_through_a_tunnel_from_another_port(server):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the browser is a shell script")
+@contextmanager
+def heeding_ctrl_c():
+    """A test run in the background ignores SIGINT, and so would its children."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
 def test_the_browser_is_given_a_private_file_and_not_the_token(path, tmp_path, monkeypatch):
     browser = tmp_path / "browser"
     browser.write_text('#!/bin/sh\necho "$@"\n')
     browser.chmod(0o700)
     monkeypatch.setenv("BROWSER", str(browser))
-    with running(store=path, opens_browser=True) as server:
+    with heeding_ctrl_c(), running(store=path, opens_browser=True) as server:
         arguments = server.process.stdout.readline().strip()
         assert arguments.startswith("file://") and token_of(server) not in arguments
         page = Path(unquote(urlsplit(arguments).path))

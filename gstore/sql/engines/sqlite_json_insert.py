@@ -52,7 +52,11 @@ def _texts(columns: Mapping[str, Column]) -> Items | None:
 
 
 def _numbers(columns: Mapping[str, Column]) -> Items | None:
-    """Return items that have each column as a digit, in a base of its own, or None if the columns cannot be digits."""
+    """Return items that have each column as a digit, in a base of its own, or None if the columns cannot be digits.
+
+    >>> _numbers({"a": [1, 2], "b": [9, 0]}).values.tolist(), _numbers({"a": [1, 2.5]})
+    ([19, 20], None)
+    """
     if not columns or not all(isinstance(column[0], Integral) for column in columns.values()):
         return None
     arrays = list(map(np.asarray, columns.values()))

@@ -1,6 +1,7 @@
 """Format 3, of release 2.0: tensors are encoded, can be freed or kept in an object store, and revisions have notes.
 
 An empty part `tensor/KEY` now marks a tensor that was dropped, which release 1.1 would misread. No row is rewritten.
+On SQLite, three indexes are built anew.
 """
 
 import sqlalchemy as sa
@@ -121,6 +122,7 @@ def index_fewer_names():
 
 
 def index_whole_edges():
+    """Give the indexes of edges by source every column, so that finding a node's consumers reads nothing else."""
     columns = ["body", "src", "until", "dst", "pos", "since"]
     for table, more in (("regular_edges", ["port", "spelling"]), ("control_edges", [])):
         op.drop_index(f"{table}_by_src", table)

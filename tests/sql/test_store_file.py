@@ -91,6 +91,15 @@ def test_a_commit_to_a_deleted_log_is_not_acknowledged(path):
         assert store["g"].view()["old"].op == "Kept"
 
 
+def test_a_commit_is_not_acknowledged_if_its_log_is_deleted_meanwhile(path, before_statement):
+    def delete_log(connection):
+        Path(f"{path}-wal").unlink()
+
+    deleting_log = before_statement(lambda _, sql: sql == "COMMIT", delete_log)
+    with gstore.open(path) as store, deleting_log, refused("unknown_outcome"):
+        commit_unchecked(store["g"], ("set_op", "old", "X"))
+
+
 def test_a_log_that_was_grown_ahead_gives_every_commit_after_a_crash(path, tmp_path):
     program = """
 import gstore, os, sys

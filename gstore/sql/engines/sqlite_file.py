@@ -381,7 +381,7 @@ class FileDatabase(SqliteDatabase):
         if session.is_upgrade:  # puts the identity in the file itself, where StoreFile looks for it
             session.execute("PRAGMA wal_checkpoint(PASSIVE)")
         self._file.remember_log()
-        if not self._file.is_in_place():  # a log that goes now is no worse than one that goes an instant later
+        if not session.connection.is_in_place():
             problem = f"the store {self.label!r} was deleted, moved or replaced during the commit"
             advice = Advice("open it again, and read the log before trying again")
             raise StoreError.of("unknown_outcome", problem, advice=advice)

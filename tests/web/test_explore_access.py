@@ -86,10 +86,9 @@ def test_the_token_works_through_a_tunnel_from_another_port(server):
     assert ask(server, "/", Host="localhost:1", Cookie=cookie).status == 200
 
 
-@pytest.mark.skipif(os.name != "posix", reason="the browser is a shell script")
 @contextmanager
 def heeding_ctrl_c():
-    """A test run in the background ignores SIGINT, and so would its children."""
+    """Let the block's child processes be stopped by SIGINT, which a test run in the background ignores."""
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         yield
@@ -97,6 +96,7 @@ def heeding_ctrl_c():
         signal.signal(signal.SIGINT, earlier)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="the browser is a shell script")
 def test_the_browser_is_given_a_private_file_and_not_the_token(path, tmp_path, monkeypatch):
     browser = tmp_path / "browser"
     browser.write_text('#!/bin/sh\necho "$@"\n')

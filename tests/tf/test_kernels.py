@@ -1,4 +1,4 @@
-"""The shipped list of TensorFlow's CPU kernels, which is searched by bisection."""
+"""The shipped list of TensorFlow's CPU kernels."""
 
 import gzip
 from collections import Counter

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -30,23 +29,17 @@ def builtin_ops() -> dict[str, proto.OpDef]:
 
 
 @cache
-def _all_cpu_kernels() -> Sequence[proto.KernelDef]:
-    """Return TensorFlow's CPU kernels. They are sorted by their bytes, so first by the length of their op's name."""
-    kernels: Sequence[proto.KernelDef] = proto.KernelList.FromString(_data("cpu_kernels.pb.gz")).kernel
+def _cpu_kernels_by_op() -> dict[str, list[proto.KernelDef]]:
+    """Read TensorFlow's CPU kernels, and group them by op."""
+    kernels: dict[str, list[proto.KernelDef]] = {}
+    for kernel in proto.KernelList.FromString(_data("cpu_kernels.pb.gz")).kernel:
+        kernels.setdefault(kernel.op, []).append(kernel)
     return kernels
 
 
-@lru_cache(maxsize=4096)
 def cpu_kernels(op: str) -> Sequence[proto.KernelDef]:
     """Return TensorFlow's CPU kernels for an op."""
-
-    def place(kernel: proto.KernelDef) -> tuple[int, str]:
-        """Return what the kernels are sorted by."""
-        return len(kernel.op), kernel.op
-
-    kernels = _all_cpu_kernels()
-    wanted = len(op), op
-    return kernels[bisect_left(kernels, wanted, key=place) : bisect_right(kernels, wanted, key=place)]
+    return _cpu_kernels_by_op().get(op, ())
 
 
 class RankLimits(NamedTuple):
@@ -134,7 +127,7 @@ class Ops:
         return self.defaults(op) | {key: attr_sets.without_weights(value, self._read_blob) for key, value in given}
 
     def attr(self, op: str, attrs: bytes, key: str) -> proto.AttrValue | None:
-        """Return one of the values that `attrs` gives, or None. The op's definition is read only for a default."""
+        """Return a node's attribute `key`, or its default, or None. The op's definition is read only for a default."""
         given = attr_sets.values_of(attrs).get(key)
         return self.defaults(op).get(key) if given is None else attr_sets.without_weights(given, self._read_blob)
 

@@ -14,11 +14,11 @@ from gstore.sql.lazy import sa
 from gstore.sql.statements import Expression, Syntax, const
 from gstore.sql.tables import Table
 
-Test: TypeAlias = "Callable[[Expression], Expression]"  # gives the condition that a column passes
+Predicate: TypeAlias = "Callable[[Expression], Expression]"  # makes a SQL condition on a column
 
 
 class NodeSearch(NamedTuple):
-    """A condition on rows of `nodes`, and whether it gives their ids."""
+    """A condition on rows of `nodes`, and whether it selects them by id, as `at_revision` needs to know."""
 
     condition: Expression
     by_key: bool = False
@@ -66,7 +66,7 @@ def text_of(table: Table, number: Expression, body: Expression) -> Expression:
     return sa.select(alias.c[t.TEXT[table]]).where(alias.c.body == body, alias.c.id == number).scalar_subquery()
 
 
-def has_text(syntax: Syntax, column: Expression, table: Table, test: Test) -> Expression:
+def has_text(syntax: Syntax, column: Expression, table: Table, test: Predicate) -> Expression:
     """Return the condition that `column` holds the id of a name or label that passes `test`."""
     text = table.c[t.TEXT[table]]
     return syntax.within(column, sa.select(table.c.id).where(in_body(table), test(text)))
@@ -78,8 +78,8 @@ def name_id(parameter: str) -> Expression:
     return sa.select(names.id).where(in_body(t.names), names.name == sa.bindparam(parameter)).scalar_subquery()
 
 
-def has_wanted_name(syntax: Syntax) -> Test:
-    """Return the test that a column holds the id of a name in the parameter `names`."""
+def has_wanted_name(syntax: Syntax) -> Predicate:
+    """Return the predicate that a column holds the id of a name in the parameter `names`."""
     if syntax.single:
         return lambda column: column == name_id("names")
     names = t.names.c
@@ -87,14 +87,14 @@ def has_wanted_name(syntax: Syntax) -> Test:
     return is_within(syntax, ids)
 
 
-def is_within(syntax: Syntax, names: sa.Select[Any]) -> Test:
-    """Return the test that a column holds an id that a query of names gives. The query runs once for all uses."""
+def is_within(syntax: Syntax, names: sa.Select[Any]) -> Predicate:
+    """Return the predicate that a column holds an id that a query of names gives. The query runs once for all uses."""
     named = sa.select(names.cte("named"))
     return lambda column: syntax.within(column, named)
 
 
-def searches_by_name(syntax: Syntax, is_wanted: Test) -> list[NodeSearch]:
-    """Return the searches that together find each row of `nodes` once, if the id of its name passes a test.
+def searches_by_name(syntax: Syntax, is_wanted: Predicate) -> list[NodeSearch]:
+    """Return the searches that together find each row of `nodes` once, if the id of its name meets `is_wanted`.
 
     On SQLite, a row whose id is that of its name is left out of the index of names, and is found by its key.
     """
